@@ -1,0 +1,1 @@
+"""Lightning callbacks, thin over `leafsight.methods`."""

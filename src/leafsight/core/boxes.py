@@ -1,0 +1,70 @@
+"""Boxes and their geometry."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """Corners are fractions of the upright photo. Detections come most confident first; labels score 1."""
+
+    xyxy: Array
+    classes: Array
+    scores: Array
+
+    @classmethod
+    def of(cls, xyxy: ArrayLike = (), classes: ArrayLike = (), scores: ArrayLike = 1.0) -> Boxes:
+        corners = np.asarray(xyxy, np.float32).reshape(-1, 4)
+        count = len(corners)
+        return cls(corners, np.full(count, classes, np.int64), np.full(count, scores, np.float32))
+
+    @classmethod
+    def join(cls, parts: Sequence[Boxes]) -> Boxes:
+        parts = [cls.of(), *parts]
+        return cls(
+            np.concatenate([part.xyxy for part in parts]),
+            np.concatenate([part.classes for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.xyxy)
+
+    def __getitem__(self, which: Array | slice) -> Boxes:
+        return Boxes(self.xyxy[which], self.classes[which], self.scores[which])
+
+    @property
+    def sizes(self) -> Array:
+        return self.xyxy[:, 2:] - self.xyxy[:, :2]
+
+    def at(self, xyxy: Array) -> Boxes:
+        return replace(self, xyxy=xyxy.astype(np.float32))
+
+    def scaled(self, x: float, y: float) -> Boxes:
+        return self.at(self.xyxy * (x, y, x, y))
+
+    def labelled(self, classes: ArrayLike) -> Boxes:
+        return Boxes.of(self.xyxy, classes)
+
+
+def area(xyxy: Array) -> Array:
+    return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
+
+
+def intersection(a: Array, b: Array) -> Array:
+    width = np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0])
+    height = np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1])
+    return np.maximum(width, 0) * np.maximum(height, 0)
+
+
+def iou(a: Array, b: Array) -> Array:
+    shared = intersection(a, b)
+    return shared / (area(a)[:, None] + area(b) - shared + 1e-12)

@@ -1,0 +1,25 @@
+"""Failures that users can mend. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class LeafsightError(Exception):
+    exit_code = 1
+
+
+class InputError(LeafsightError):
+    """A wrong setting, dataset or model. The message names the place and the cure."""
+
+    exit_code = 2
+
+
+class PhotoError(LeafsightError):
+    """One photo can't be read. The message is the cause."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or else all of them."""
+    names = list(valid)
+    nearest = get_close_matches(name, names, n=1, cutoff=0.5)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."

@@ -1,0 +1,78 @@
+"""Classes and photos."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from leafsight.core.boxes import Array, Boxes, area
+
+HEALTHY = "healthy"
+
+
+def name_key(name: str) -> str:
+    """Class names match whatever their case and outer spaces."""
+    return name.strip().casefold()
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The classes of boxes. A photo's diagnosis is one of the diseases among them, or `healthy`."""
+
+    names: tuple[str, ...]
+    healthy_names: tuple[str, ...] = ()
+
+    @cached_property
+    def diseases(self) -> tuple[str, ...]:
+        healthy = {HEALTHY, *map(name_key, self.healthy_names)}
+        return tuple(name for name in self.names if name_key(name) not in healthy)
+
+    @cached_property
+    def diagnoses(self) -> tuple[str, ...]:
+        return (*self.diseases, HEALTHY)
+
+    @cached_property
+    def diagnosis_index(self) -> Array:
+        """For each class, its place in `diagnoses`."""
+        return np.array([self.diagnoses.index(name if name in self.diseases else HEALTHY) for name in self.names])
+
+    def index(self, name: str) -> int | None:
+        return self._indices.get(name_key(name))
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {name_key(name): index for index, name in enumerate(self.names)}
+
+    def diagnosis_named(self, name: str) -> str | None:
+        index = self.index(name)
+        if index is not None:
+            return self.diagnoses[self.diagnosis_index[index]]
+        return HEALTHY if name_key(name) in {HEALTHY, *map(name_key, self.healthy_names)} else None
+
+    def diseased(self, boxes: Boxes) -> Boxes:
+        return boxes[self.diagnosis_index[boxes.classes] < len(self.diseases)]
+
+    def diagnosis_of(self, labels: Boxes) -> str:
+        """A boxed photo has the disease that covers most of it."""
+        lesions = self.diseased(labels)
+        return self.names[np.bincount(lesions.classes, area(lesions.xyxy)).argmax()] if len(lesions) else HEALTHY
+
+    def with_healthy(self) -> Classes:
+        """These classes, and one for hard samples."""
+        return self if self.index(HEALTHY) is not None else Classes((*self.names, HEALTHY), self.healthy_names)
+
+
+@dataclass(frozen=True, eq=False)
+class Photo:
+    """A photo of a dataset. Stages know it by its content, so a dataset can move without losing its cache."""
+
+    path: Path = field(metadata={"fingerprint": False})
+    digest: str
+    width: int
+    height: int
+    label: str
+    boxes: Boxes | None = None  # None: it has a class only.
+    farm: str | None = field(default=None, metadata={"fingerprint": False})

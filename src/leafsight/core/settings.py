@@ -1,0 +1,108 @@
+"""The types and ranges of the settings. Their defaults and meanings are in `configs/`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+Auto = Literal["auto"]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+ImageSize = Annotated[int, Field(ge=64, le=8192)]
+Component = dict[str, Any]  # A `_target_` and its arguments, for Hydra to build.
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class DetectorSettings(Section):
+    family: Literal["yolo"]
+    name: str
+    backbone: str
+    width: PositiveFloat
+    depth: PositiveFloat
+    levels: Literal[3, 4]
+    weights: str | None
+    freeze_stride: NonNegativeInt
+    freeze_depthwise: bool
+
+
+class ClassifierSettings(Section):
+    family: Literal["classifier"]
+    name: str
+    backbone: str
+    weights: str | None
+    freeze_stride: NonNegativeInt
+    freeze_depthwise: bool
+    image_size: ImageSize
+    batch_size: PositiveInt
+    epochs: PositiveInt | Auto
+    lr: PositiveFloat
+
+
+class DataSettings(Section):
+    path: str | None
+    image_size: ImageSize | Auto
+    batch_size: PositiveInt | Auto
+    workers: NonNegativeInt | Auto
+    cache_gb: NonNegativeFloat
+    demo_photos: Annotated[int, Field(ge=24)]
+
+
+class AugmentSettings(Section):
+    mosaic: Fraction
+    mixup: Fraction
+    paste: Fraction
+    zoom: tuple[PositiveFloat, PositiveFloat]
+    degrees: Annotated[float, Field(ge=0, le=180)]
+    shear: Annotated[float, Field(ge=0, le=45)]
+    translate: Fraction
+    flip_horizontal: Fraction
+    flip_vertical: Fraction
+    hue: Fraction
+    saturation: Fraction
+    value: Fraction
+    blur: Fraction
+    balance: Fraction
+
+
+class LossSettings(Section):
+    box: NonNegativeFloat
+    objectness: NonNegativeFloat
+    classes: NonNegativeFloat
+    anchor_ratio: Annotated[float, Field(gt=1, le=4)]
+
+
+class OptimizerSettings(Section):
+    name: Literal["adamw", "sgd"]
+    lr: PositiveFloat
+    backbone_lr: PositiveFloat
+    final_lr: Fraction
+    momentum: Annotated[float, Field(gt=0, lt=1)]
+    weight_decay: NonNegativeFloat
+    warmup: Fraction
+    average_decay: Fraction
+
+
+class TrainerSettings(Section):
+    max_epochs: PositiveInt | Auto
+    accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"]
+    precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed", 32, 16, "bf16"]
+
+
+class Settings(Section):
+    model: Annotated[DetectorSettings | ClassifierSettings, Field(discriminator="family")]
+    classifier: ClassifierSettings
+    data: DataSettings
+    augment: AugmentSettings
+    loss: LossSettings
+    optimizer: OptimizerSettings
+    trainer: TrainerSettings
+    strategy: Component
+    mining: Component
+    selection: Component
+    callbacks: dict[str, Component]
+    logger: dict[str, Component]
+    reads: list[str]
+    teacher: str | None
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    cache_dir: str

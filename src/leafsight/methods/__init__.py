@@ -1,0 +1,1 @@
+"""The papers' methods and ours, as plain functions."""

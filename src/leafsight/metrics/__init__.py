@@ -1,0 +1,1 @@
+"""Detection and diagnosis scores, and their intervals."""

@@ -1,0 +1,1 @@
+"""LightningModules, and the loaders that feed them."""

@@ -1,0 +1,77 @@
+"""YOLOv5's building blocks. Layers are declared in the order in which official checkpoints store them."""
+
+import torch
+from torch import Tensor, nn
+
+
+def scaled_width(channels: int, width: float) -> int:
+    return -(-int(channels * width) // 8) * 8 or 8
+
+
+def scaled_depth(repeats: int, depth: float) -> int:
+    return max(1, round(repeats * depth))
+
+
+class ConvBlock(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> None:
+        super().__init__(
+            nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False),
+            nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03),
+            nn.SiLU(),
+        )
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, channels: int, residual: bool) -> None:
+        super().__init__()
+        self.body = nn.Sequential(ConvBlock(channels, channels), ConvBlock(channels, channels, 3))
+        self.residual = residual
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.body(x) if self.residual else self.body(x)
+
+
+class CrossStage(nn.Module):
+    """C3: half of the channels pass through bottlenecks, and half go round them."""
+
+    def __init__(self, inputs: int, outputs: int, repeats: int, residual: bool) -> None:
+        super().__init__()
+        half = outputs // 2
+        self.enter = ConvBlock(inputs, half)
+        self.bypass = ConvBlock(inputs, half)
+        self.merge = ConvBlock(2 * half, outputs)
+        self.bottlenecks = nn.Sequential(*(Bottleneck(half, residual) for _ in range(repeats)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.merge(torch.cat([self.bottlenecks(self.enter(x)), self.bypass(x)], 1))
+
+
+class PyramidPool(nn.Module):
+    """SPPF: three poolings in a row see 5, 9 and 13 cells."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.enter = ConvBlock(inputs, outputs // 2)
+        self.merge = ConvBlock(outputs // 2 * 4, outputs)
+        self.pool = nn.MaxPool2d(5, stride=1, padding=2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = [self.enter(x)]
+        for _ in range(3):
+            maps.append(self.pool(maps[-1]))
+        return self.merge(torch.cat(maps, 1))
+
+
+class Normalise(nn.Module):
+    """Kept inside a network, so that every network takes RGB between 0 and 1."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(1, 3, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean).div_(self.std)

@@ -1,0 +1,27 @@
+"""A whole-photo classifier on any timm network."""
+
+from typing import Any
+
+from torch import Tensor
+
+from leafsight.nets.backbones import create_timm, normalise_for
+from leafsight.nets.interface import Network, network_input
+
+
+class PhotoClassifier(Network):
+    stride = 1
+
+    def __init__(self, classes: int, backbone: str) -> None:
+        super().__init__()
+        self.arguments = {"classes": classes, "backbone": backbone}
+        self.backbone = create_timm(backbone, num_classes=classes)
+        self.normalise = normalise_for(self.backbone)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.backbone(self.normalise(x))
+
+    def classify(self, images: Tensor) -> Tensor:
+        return self(network_input(images)).float()
+
+    def architecture(self) -> dict[str, Any]:
+        return {"family": "classifier", **self.arguments}

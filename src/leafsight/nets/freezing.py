@@ -1,0 +1,41 @@
+"""Leaving parts of a pretrained backbone as they are."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+_PROBE = 256
+
+
+def freeze(backbone: nn.Module, stride: int, depthwise: bool, side: int = _PROBE) -> list[nn.Module]:
+    """Freeze the layers up to `stride`, and depthwise filters if asked. Returns the layers to keep in eval mode.
+
+    Both are where a CPU spends most of a backward pass, for few parameters.
+    """
+    early: list[nn.Module] = []
+    reached = False
+
+    def note(layer: nn.Module, _: Any, output: Any) -> None:
+        nonlocal reached
+        reached |= isinstance(layer, nn.Conv2d) and 1 < output.shape[-1] < side / max(stride, 1)
+        if not reached:
+            early.append(layer)
+
+    if stride:
+        owners = [layer for layer in backbone.modules() if next(layer.parameters(recurse=False), None) is not None]
+        hooks = [layer.register_forward_hook(note) for layer in owners]
+        with torch.no_grad():
+            backbone.eval()(torch.zeros(1, 3, side, side))
+        backbone.train()
+        for hook in hooks:
+            hook.remove()
+    filters = [layer for layer in backbone.modules() if depthwise and isinstance(layer, nn.Conv2d) and _depthwise(layer)]
+    for layer in (*early, *filters):
+        for parameter in layer.parameters(recurse=False):
+            parameter.requires_grad_(False)
+    return early
+
+
+def _depthwise(layer: nn.Conv2d) -> bool:
+    return layer.groups == layer.in_channels > 1

@@ -1,0 +1,41 @@
+"""What this machine can do."""
+
+import ctypes
+import platform
+
+import torch
+
+from leafsight.core.errors import InputError, suggest
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def choose_device(wanted: str) -> str:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    available = [name for name, found in present.items() if found]
+    device = {"auto": available[0], "gpu": "mps" if present["mps"] else "cuda"}.get(wanted, wanted)
+    if device not in available:
+        raise InputError(f"This machine has no '{wanted}' device. {suggest('', ['auto', *available])}")
+    return device
+
+
+def choose_precision(wanted: str | int, device: str) -> str:
+    if wanted != "auto":
+        return {32: "32-true", 16: "16-mixed", "bf16": "bf16-mixed"}.get(wanted, str(wanted))
+    if device == "cuda":
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    # Without the instructions bf16 is emulated, and slower than float32.
+    return "bf16-mixed" if device == "cpu" and torch.cpu._is_avx512_bf16_supported() else "32-true"
+
+
+def memory_gb(device: str) -> float:
+    """What a batch may fill. Off CUDA, a share that a laptop can spare."""
+    return torch.cuda.get_device_properties(0).total_memory / 1e9 if device == "cuda" else 6.0
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, which then has to zero its pages again for the next batch."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

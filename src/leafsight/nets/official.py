@@ -1,0 +1,60 @@
+"""Official YOLOv5 checkpoints, read as data."""
+
+import pickle
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from leafsight.core.errors import InputError
+from leafsight.nets.yolo import ANCHORS_A_LEVEL, Yolo
+
+
+class _Inert:
+    """Stands in for every class and function that a pickle names, so none of them is imported or run."""
+
+    def __init__(self, *_: object) -> None:
+        self.state: Any = {}
+
+    def __setstate__(self, state: object) -> None:
+        self.state = state
+
+
+def _tensors(module: _Inert, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    for name, tensor in {**module.state["_parameters"], **module.state["_buffers"]}.items():
+        if tensor is not None:
+            yield prefix + name, tensor.detach()
+    for name, child in module.state["_modules"].items():
+        yield from _tensors(child, f"{prefix}{name}.")
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        with torch.serialization.safe_globals([(_Inert, name) for name in named]):
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        return dict(_tensors(checkpoint.get("ema") or checkpoint["model"]))
+    except (pickle.PickleError, zipfile.BadZipFile, RuntimeError, ValueError, LookupError, AttributeError, TypeError):
+        raise InputError(f"{path}: not a YOLOv5 checkpoint. Give a .pt of YOLOv5 release 6.0 to 7.0.") from None
+
+
+def load_official(path: Path, backbone: str, width: float, depth: float, levels: int) -> Yolo:
+    """The network that the checkpoint holds, with its own classes and anchors."""
+    stored = read_tensors(path)
+    anchors = [tensor for name, tensor in stored.items() if name.endswith(".anchors")]
+    given = [tensor for name, tensor in stored.items() if ".anchor" not in name]
+    if len(anchors) == 1 and given[-1].ndim == 1 and len(given[-1]) > 5 * ANCHORS_A_LEVEL:
+        net = Yolo(len(given[-1]) // ANCHORS_A_LEVEL - 5, backbone, width, depth, levels)
+        own = [tensor for name, tensor in net.state_dict().items() if name != "anchors"]
+        if [tensor.shape for tensor in own] == [tensor.shape for tensor in given]:
+            for target, source in zip(own, given, strict=True):
+                target.copy_(source)
+            net.anchors.copy_(anchors[0].float() * torch.tensor(net.strides).view(-1, 1, 1))
+            return net
+    raise InputError(
+        f"{path}: its layers are not this model's. Name the checkpoint's size with model=, such as model=yolov5s. "
+        "Releases 6.0 to 7.0 are read; the anchor-free 'u' variants are another network."
+    )

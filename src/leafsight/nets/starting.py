@@ -1,0 +1,95 @@
+"""The weights that a training starts from."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+
+from leafsight.core.errors import InputError
+from leafsight.core.settings import ClassifierSettings, DetectorSettings
+from leafsight.nets.backbones import OWN_BACKBONE, TimmFeatures, create_timm
+from leafsight.nets.classifier import PhotoClassifier
+from leafsight.nets.official import load_official
+from leafsight.nets.yolo import Yolo
+from leafsight.runtime.card import Provenance
+
+OFFICIAL_RELEASE = "https://github.com/ultralytics/yolov5/releases/download/v7.0"
+OFFICIAL_LICENCE = "AGPL-3.0"
+_CURE = "Pass a file with model.weights=PATH, or train from scratch with model.weights=none."
+
+
+@dataclass(frozen=True)
+class StartingWeights:
+    provenance: Provenance = field(default_factory=Provenance)
+    file: Path | None = None  # None with an origin: timm fetches them by name.
+
+    @property
+    def pretrained(self) -> bool:
+        return self.provenance != Provenance()
+
+
+def find_weights(model: DetectorSettings | ClassifierSettings, demo: bool, downloads: Path) -> StartingWeights:
+    wanted = model.weights or "none"
+    if wanted.lower() == "none" or (wanted == "auto" and demo):
+        return StartingWeights()
+    own = model.backbone == OWN_BACKBONE
+    if own:
+        origin, licence = f"{OFFICIAL_RELEASE}/{model.name}.pt", OFFICIAL_LICENCE
+    else:
+        with torch.device("meta"):
+            published = create_timm(model.backbone).pretrained_cfg
+        origin = f"timm/{published['architecture']}.{published.get('tag', '')}".rstrip(".")
+        licence = published.get("license") or "see the model's page at huggingface.co/timm"
+    if wanted == "auto":
+        return StartingWeights(Provenance(origin, licence), _download(origin, downloads) if own else None)
+    file = Path(wanted).expanduser()
+    if not file.is_file():
+        raise InputError(f"model.weights: {file} is not a file. {_CURE} To continue from a model, use strategy=adapt.")
+    return StartingWeights(Provenance(file.name, licence if own else "that of the file"), file)
+
+
+def _download(url: str, folder: Path) -> Path:
+    file = folder / url.rpartition("/")[2]
+    if not file.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            torch.hub.download_url_to_file(url, os.fspath(file))
+        except OSError as error:
+            raise InputError(f"Can't download the COCO weights from {url} ({error}). {_CURE}") from None
+    return file
+
+
+def _pretrained_timm(name: str, start: StartingWeights, **arguments: Any) -> Any:
+    overlay = {"file": os.fspath(start.file)} if start.file else None
+    try:
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
+    except Exception as error:  # The hub, its HTTP client and each file format raise their own kinds.
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"Can't load the weights {start.provenance.origin} into {name} ({cause}). {_CURE}") from None
+
+
+def start_detector(model: DetectorSettings, classes: int, start: StartingWeights) -> Yolo:
+    if model.backbone != OWN_BACKBONE and model.levels != 3:
+        raise InputError("model.levels: timm backbones stop at stride 32. Use model.levels=3, or model=yolov5n6.")
+    shape = (model.backbone, model.width, model.depth, model.levels)
+    net = Yolo(classes, *shape)
+    if isinstance(net.backbone, TimmFeatures):
+        if start.pretrained:
+            indices = net.backbone.body.feature_info.out_indices
+            net.backbone.body = _pretrained_timm(model.backbone, start, features_only=True, out_indices=indices)
+    elif start.file:
+        net.take_weights(load_official(start.file, *shape), classes={})
+    return net
+
+
+def start_classifier(model: ClassifierSettings, classes: int, start: StartingWeights) -> PhotoClassifier:
+    net = PhotoClassifier(classes, model.backbone)
+    if start.pretrained:
+        body = _pretrained_timm(model.backbone, start, num_classes=classes)
+        for parameter in body.get_classifier().parameters():
+            parameter.detach().zero_()  # timm's initial head for few classes gives logits that swamp a short run.
+        net.backbone = body
+    return net

@@ -1,0 +1,72 @@
+"""Networks on disk, and the back end that runs them with torch."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from leafsight.core.boxes import Array, Boxes
+from leafsight.core.errors import InputError
+from leafsight.nets.blocks import ConvBlock
+from leafsight.nets.classifier import PhotoClassifier
+from leafsight.nets.hardware import choose_device, keep_freed_memory
+from leafsight.nets.interface import Network
+from leafsight.nets.yolo import Yolo
+from leafsight.runtime.card import CARD, WEIGHTS, Card
+
+FAMILIES: dict[str, type[Network]] = {"yolo": Yolo, "classifier": PhotoClassifier}
+
+
+def describe(net: Network) -> dict[str, Any]:
+    channels = {name: layer.out_channels for name, layer in net.named_modules() if isinstance(layer, nn.Conv2d)}
+    parameters = sum(parameter.numel() for parameter in net.parameters())
+    return {**net.architecture(), "parameters": parameters, "channels": channels}
+
+
+def build(architecture: dict[str, Any], **changes: Any) -> Network:
+    arguments = {key: value for key, value in architecture.items() if key not in ("family", "parameters", "channels")}
+    return FAMILIES[architecture["family"]](**arguments | changes)
+
+
+def save_weights(net: Network, folder: Path) -> None:
+    (folder / WEIGHTS).write_bytes(save({name: tensor.contiguous() for name, tensor in net.state_dict().items()}))
+
+
+def load_network(folder: Path, card: Card) -> Network:
+    try:
+        net = build(card.architecture, classes=len(card.classes.names))
+        net.load_state_dict(load_file(folder / WEIGHTS))
+    except (OSError, SafetensorError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"{folder / WEIGHTS}: missing, damaged or not the weights of this {CARD} ({cause}). "
+            "Copy the whole model folder again."
+        ) from None
+    return net.eval()
+
+
+class TorchBackend:
+    """Always in float32, so that a diagnosis doesn't depend on the processor's instructions."""
+
+    def __init__(self, folder: Path, card: Card, device: str) -> None:
+        keep_freed_memory()
+        self.device = choose_device(device)
+        self.net: Any = load_network(folder, card)
+        for block in [layer for layer in self.net.modules() if isinstance(layer, ConvBlock)]:
+            convolution, norm, _ = block
+            assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
+            block[0], block[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
+        self.net.to(self.device, memory_format=torch.channels_last)
+        self.stride: int = self.net.stride
+
+    @torch.inference_mode()
+    def detect(self, images: Array) -> list[Boxes]:
+        return self.net.detect(torch.from_numpy(images).to(self.device))
+
+    @torch.inference_mode()
+    def classify(self, images: Array) -> Array:
+        return self.net.classify(torch.from_numpy(images).to(self.device)).cpu().numpy()

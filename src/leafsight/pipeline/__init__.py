@@ -1,0 +1,1 @@
+"""The stage cache, the plan of a run and publishing."""

@@ -1,0 +1,1 @@
+"""From a photo to a diagnosis, on any back end, with NumPy and Pillow."""

@@ -1,0 +1,102 @@
+"""`model.json`: everything about a model but its weights."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leafsight.core.errors import InputError
+from leafsight.core.files import read_json, write_json
+from leafsight.core.records import Classes
+from leafsight.runtime.photos import PAD
+from leafsight.runtime.rule import TOP_BOXES, Rule
+
+FORMAT_VERSION = 1
+CARD = "model.json"
+WEIGHTS = "weights.safetensors"
+GATE = "gate"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    origin: str = "none"
+    licence: str = "none"
+
+
+@dataclass(frozen=True)
+class Card:
+    architecture: dict[str, Any]
+    classes: Classes
+    image_size: int
+    scales: tuple[float, ...] = (1.0,)  # The sizes that a photo is viewed at. Boxes come from the first.
+    rule: Rule = field(default_factory=Rule)
+    starting_weights: Provenance = field(default_factory=Provenance)
+    gated: bool = False  # A healthy-or-not classifier in `gate/` decides first.
+
+    @property
+    def draws_boxes(self) -> bool:
+        return bool(self.architecture["family"] != "classifier")
+
+    @property
+    def reading_size(self) -> int:
+        return round(self.image_size * max(self.scales))
+
+    def write(self, folder: Path) -> None:
+        preprocessing = {"image_size": self.image_size, "scales": self.scales, "channels": "RGB", "pad": PAD}
+        content = {
+            "format_version": FORMAT_VERSION,
+            "classes": self.classes.names,
+            "healthy_classes": self.classes.healthy_names,
+            "preprocessing": preprocessing,
+            "rule": asdict(self.rule),
+            "gated": self.gated,
+            "starting_weights": asdict(self.starting_weights),
+            "architecture": self.architecture,
+        }
+        write_json(folder / CARD, content)
+
+    @classmethod
+    def read(cls, folder: Path) -> Card:
+        path = folder / CARD
+        content = read_json(path)
+        try:
+            if content["format_version"] != FORMAT_VERSION:
+                raise InputError(
+                    f"{path}: format version {content['format_version']}, and this leafsight reads "
+                    f"{FORMAT_VERSION}. Upgrade leafsight."
+                )
+            card = cls(
+                dict(content["architecture"]),
+                Classes(tuple(content["classes"]), tuple(content["healthy_classes"])),
+                int(content["preprocessing"]["image_size"]),
+                tuple(map(float, content["preprocessing"]["scales"])),
+                Rule(**{key: _frozen(value) for key, value in content["rule"].items()}),
+                Provenance(**content["starting_weights"]),
+                bool(content["gated"]),
+            )
+            card._check()
+        except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+            raise InputError(f"{path}: damaged ({error!r}). Copy the model again from its run.") from None
+        return card
+
+    def _check(self) -> None:
+        if not (min(self.scales) > 0 and 0 < self.reading_size <= 16384 and 0 <= self.rule.threshold <= 1):
+            raise ValueError("a size or the threshold is out of range")
+        choice, confidence = self.rule.decide(np.zeros((1, 1, len(self.classes.diagnoses), TOP_BOXES)))
+        if not (np.isfinite(confidence).all() and self.classes.diagnoses[choice[0]] and self.architecture["family"]):
+            raise ValueError("the rule gives no answer")
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def model_folder(path: Path) -> Path:
+    """`path` is a model's folder, its `model.json`, or a run's folder."""
+    for folder in (path, path / "model", *([path.parent] if path.name in (CARD, WEIGHTS) else [])):
+        if (folder / CARD).is_file():
+            return folder
+    raise InputError(f"{path}: no {CARD} here. Give a run's folder or its model/ folder.")

@@ -1,0 +1,164 @@
+"""A trained model, as users hold it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from PIL import Image
+
+from leafsight.core.boxes import Array, Boxes
+from leafsight.core.errors import InputError, PhotoError
+from leafsight.runtime.card import Card
+from leafsight.runtime.detection import find_boxes, require_finite
+from leafsight.runtime.photos import PhotoSource, Picture, find_photos, fitted, is_blank, read_photo, resize
+from leafsight.runtime.rule import BOX_CONFIDENCE, ERROR_RATE, TOP_BOXES, softmax, top_scores
+
+CHUNK = 16
+
+
+class Backend(Protocol):
+    """Runs a network on uint8 [photos, height, width, 3]. A detector has `detect`, a classifier `classify`."""
+
+    stride: int
+
+    def detect(self, images: Array) -> list[Boxes]: ...
+
+    def classify(self, images: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a network saw in a photo, before any rule."""
+
+    boxes: Boxes
+    scores: Array  # [views, diagnoses, TOP_BOXES]
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    confidence: float
+    xyxy: tuple[float, ...]  # Pixels of the upright photo.
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    photo: str
+    diagnosis: str | None = None  # None: the photo can't be read, and `error` says why.
+    confidence: float | None = None
+    unsure: bool = True
+    other_diseases: tuple[str, ...] = ()
+    boxes: tuple[Finding, ...] = ()
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    card: Card
+    backend: Backend
+    gate: Model | None = None
+
+    def diagnose(self, photos: PhotoSource | Iterable[PhotoSource], error_rate: float = ERROR_RATE) -> list[Diagnosis]:
+        """Diagnose files, folders, Pillow images or RGB arrays.
+
+        A diagnosis is `unsure` when its chance of being wrong is above `error_rate`.
+        """
+        return list(self.stream(photos, error_rate))
+
+    def stream(
+        self, photos: PhotoSource | Iterable[PhotoSource], error_rate: float = ERROR_RATE
+    ) -> Iterator[Diagnosis]:
+        """As `diagnose`, one at a time, in flat memory."""
+        if not 0 <= error_rate <= 1:
+            raise InputError(f"The error rate is {error_rate}. Give a share between 0 and 1, such as 0.1.")
+        sources = enumerate(_expanded(photos))
+        with ThreadPoolExecutor(min(CHUNK, os.cpu_count() or 1)) as pool:
+            while chunk := list(islice(sources, CHUNK)):
+                pictures = list(pool.map(self._read, [source for _, source in chunk]))
+                seen = iter(self.look([picture.pixels for picture in pictures if isinstance(picture, Picture)]))
+                for (index, source), picture in zip(chunk, pictures, strict=True):
+                    name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"<image {index}>"
+                    if isinstance(picture, Picture):
+                        yield self._conclude(name, picture, next(seen), error_rate)
+                    else:
+                        yield Diagnosis(name, error=str(picture))
+
+    @property
+    def reading_size(self) -> int:
+        return max(self.card.reading_size, self.gate.reading_size if self.gate else 0)
+
+    def look(self, photos: Sequence[Array]) -> list[Evidence]:
+        """Run the network on photos that were read at `reading_size`."""
+        if not photos:
+            return []
+        seen = self._detect(photos) if self.card.draws_boxes else self._classify(photos)
+        if self.gate:
+            seen = [_gated(own, gate) for own, gate in zip(seen, self.gate.look(photos), strict=True)]
+        return seen
+
+    def _detect(self, photos: Sequence[Array]) -> list[Evidence]:
+        views = []
+        for scale in self.card.scales:
+            side = round(self.card.image_size * scale)
+            resized = [resize(pixels, fitted(pixels.shape[1], pixels.shape[0], side)) for pixels in photos]
+            views.append(find_boxes(self.backend.detect, resized, self.backend.stride))
+        return [
+            Evidence(found[0], np.stack([top_scores(boxes, self.card.classes) for boxes in found]))
+            for found in zip(*views, strict=True)
+        ]
+
+    def _classify(self, photos: Sequence[Array]) -> list[Evidence]:
+        side = self.card.image_size
+        logits = self.backend.classify(np.stack([resize(pixels, (side, side)) for pixels in photos]))
+        require_finite(logits)
+        scores = np.zeros((len(photos), 1, len(self.card.classes.diagnoses), TOP_BOXES), np.float32)
+        scores[:, 0, self.card.classes.diagnosis_index, 0] = softmax(logits)
+        return [Evidence(Boxes.of(), row) for row in scores]
+
+    def _read(self, source: PhotoSource) -> Picture | PhotoError:
+        try:
+            return read_photo(source, self.reading_size)
+        except PhotoError as error:
+            return error
+
+    def _conclude(self, name: str, picture: Picture, seen: Evidence, error_rate: float) -> Diagnosis:
+        classes = self.card.classes
+        choices, confidences = self.card.rule.decide(seen.scores[None])
+        diagnosis = classes.diagnoses[choices[0]]
+        blank = is_blank(picture.pixels)
+        confidence = 0.0 if blank else round(float(confidences[0]), 4)
+        shown = seen.boxes[seen.boxes.scores >= BOX_CONFIDENCE].scaled(picture.width, picture.height)
+        findings = tuple(
+            Finding(classes.names[kind], round(float(score), 4), tuple(round(float(edge), 1) for edge in corners))
+            for corners, kind, score in zip(shown.xyxy, shown.classes, shown.scores, strict=True)
+        )
+        others = dict.fromkeys(box.name for box in findings if box.name in classes.diseases and box.name != diagnosis)
+        return Diagnosis(name, diagnosis, confidence, blank or confidence < 1 - error_rate, tuple(others), findings)
+
+
+def _gated(own: Evidence, gate: Evidence) -> Evidence:
+    healthy = gate.scores[0, -1, 0]
+    if healthy < 0.5:
+        return own
+    scores = np.zeros_like(own.scores)
+    scores[:, -1, 0] = healthy
+    return replace(own, scores=scores)
+
+
+def _expanded(photos: PhotoSource | Iterable[PhotoSource]) -> Iterator[PhotoSource]:
+    if isinstance(photos, str | os.PathLike) and Path(photos).is_dir():
+        yield from find_photos(Path(photos))
+    elif isinstance(photos, str | os.PathLike | Image.Image) or (isinstance(photos, np.ndarray) and photos.ndim < 4):
+        yield photos
+    elif isinstance(photos, Iterable) and not isinstance(photos, bytes):
+        for photo in photos:
+            yield from _expanded(photo)
+    else:
+        raise InputError(f"Can't diagnose a {type(photos).__name__}. Give paths, Pillow images or RGB arrays.")

@@ -1,0 +1,112 @@
+"""Finding photos, reading them and fitting them to a network's input."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from leafsight.core.boxes import Array
+from leafsight.core.errors import InputError, PhotoError
+
+Image.init()
+pillow_heif.register_heif_opener()
+
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif", ".avif"}
+FORMATS = [name for name in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF", "AVIF") if name in Image.OPEN]
+PAD = 114
+
+PhotoSource = str | os.PathLike[str] | Image.Image | Array
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Upright RGB pixels, and the upright size of the photo that they were read from."""
+
+    pixels: Array
+    width: int
+    height: int
+    orientation: int
+
+
+def is_clutter(name: str) -> bool:
+    """What operating systems and file servers leave beside photos."""
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def find_photos(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}. Make the folder readable.")
+
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        ancestors = {path.resolve() for path in (Path(parent), *Path(parent).parents)}  # A link to one is a loop.
+        folders[:] = sorted(f for f in folders if not is_clutter(f) and Path(parent, f).resolve() not in ancestors)
+        paths = (Path(parent, name) for name in sorted(files) if not is_clutter(name))
+        yield from (path for path in paths if path.suffix.lower() in SUFFIXES)
+
+
+def read_photo(source: PhotoSource, long_side: int | None = None) -> Picture:
+    """Read a file, a Pillow image or an RGB array, resized to `long_side`."""
+    try:
+        if isinstance(source, np.ndarray):
+            return _picture(Image.fromarray(source), long_side)
+        if isinstance(source, Image.Image):
+            return _picture(source.copy(), long_side)
+        with Image.open(source, formats=FORMATS) as image:
+            return _picture(image, long_side)
+    except UnidentifiedImageError:
+        empty = isinstance(source, str | os.PathLike) and Path(source).stat().st_size == 0
+        raise PhotoError("the file is empty" if empty else "not a photo in a known format") from None
+    except (OSError, ValueError, TypeError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
+        raise PhotoError(getattr(error, "strerror", None) or str(error).strip()) from None
+
+
+def _picture(image: Image.Image, long_side: int | None) -> Picture:
+    width, height = image.size
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    if long_side:
+        # A JPEG decodes much faster at a fraction of its size. Twice the size wanted keeps the resize smooth.
+        image.draft(None, fitted(width, height, 2 * long_side))
+    stored = image.size
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.size != stored:
+        width, height = height, width
+    image = _rgb(image)
+    if long_side:
+        image = image.resize(fitted(width, height, long_side), Image.Resampling.BILINEAR)
+    return Picture(np.asarray(image), width, height, orientation)
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def fitted(width: int, height: int, long_side: int) -> tuple[int, int]:
+    scale = long_side / max(width, height)
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def resize(pixels: Array, size: tuple[int, int]) -> Array:
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+
+
+def letterbox(pixels: Array, stride: int) -> Array:
+    """Pad the right and the bottom to a multiple of the stride."""
+    height, width = pixels.shape[:2]
+    padded = np.full((height + -height % stride, width + -width % stride, 3), PAD, np.uint8)
+    padded[:height, :width] = pixels
+    return padded
+
+
+def is_blank(pixels: Array) -> bool:
+    """No detail but sensor noise: a covered lens, a black frame, an empty sheet."""
+    thumbnail = resize(pixels, (48, 48)).astype(np.float32)
+    detail = np.abs(np.diff(thumbnail, axis=0)[:, 1:]) + np.abs(np.diff(thumbnail, axis=1)[1:])
+    return bool(np.percentile(detail, 99.5) < 6)

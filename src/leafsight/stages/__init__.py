@@ -1,0 +1,1 @@
+"""Cached steps: each writes one folder from its arguments alone."""

@@ -1,0 +1,1 @@
+"""Short functions that call stages, chosen with `strategy=`."""
