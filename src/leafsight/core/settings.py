@@ -11,7 +11,24 @@ Component = dict[str, Any]  # A `_target_` and its arguments, for Hydra to build
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class AugmentSettings(Section):
+    mosaic: Fraction
+    mixup: Fraction
+    paste: Fraction
+    zoom: tuple[PositiveFloat, PositiveFloat]
+    degrees: Annotated[float, Field(ge=0, le=180)]
+    shear: Annotated[float, Field(ge=0, le=45)]
+    translate: Fraction
+    flip_horizontal: Fraction
+    flip_vertical: Fraction
+    hue: Fraction
+    saturation: Fraction
+    value: Fraction
+    blur: Fraction
+    balance: Fraction
 
 
 class DetectorSettings(Section):
@@ -37,6 +54,7 @@ class ClassifierSettings(Section):
     batch_size: PositiveInt
     epochs: PositiveInt | Auto
     lr: PositiveFloat
+    augment: AugmentSettings
 
 
 class DataSettings(Section):
@@ -46,23 +64,6 @@ class DataSettings(Section):
     workers: NonNegativeInt | Auto
     cache_gb: NonNegativeFloat
     demo_photos: Annotated[int, Field(ge=24)]
-
-
-class AugmentSettings(Section):
-    mosaic: Fraction
-    mixup: Fraction
-    paste: Fraction
-    zoom: tuple[PositiveFloat, PositiveFloat]
-    degrees: Annotated[float, Field(ge=0, le=180)]
-    shear: Annotated[float, Field(ge=0, le=45)]
-    translate: Fraction
-    flip_horizontal: Fraction
-    flip_vertical: Fraction
-    hue: Fraction
-    saturation: Fraction
-    value: Fraction
-    blur: Fraction
-    balance: Fraction
 
 
 class LossSettings(Section):

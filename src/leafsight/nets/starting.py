@@ -26,10 +26,6 @@ class StartingWeights:
     provenance: Provenance = field(default_factory=Provenance)
     file: Path | None = None  # None with an origin: timm fetches them by name.
 
-    @property
-    def pretrained(self) -> bool:
-        return self.provenance != Provenance()
-
 
 def find_weights(model: DetectorSettings | ClassifierSettings, demo: bool, downloads: Path) -> StartingWeights:
     wanted = model.weights or "none"
@@ -77,7 +73,7 @@ def start_detector(model: DetectorSettings, classes: int, start: StartingWeights
     shape = (model.backbone, model.width, model.depth, model.levels)
     net = Yolo(classes, *shape)
     if isinstance(net.backbone, TimmFeatures):
-        if start.pretrained:
+        if start.provenance.given:
             indices = net.backbone.body.feature_info.out_indices
             net.backbone.body = _pretrained_timm(model.backbone, start, features_only=True, out_indices=indices)
     elif start.file:
@@ -87,7 +83,7 @@ def start_detector(model: DetectorSettings, classes: int, start: StartingWeights
 
 def start_classifier(model: ClassifierSettings, classes: int, start: StartingWeights) -> PhotoClassifier:
     net = PhotoClassifier(classes, model.backbone)
-    if start.pretrained:
+    if start.provenance.given:
         body = _pretrained_timm(model.backbone, start, num_classes=classes)
         for parameter in body.get_classifier().parameters():
             parameter.detach().zero_()  # timm's initial head for few classes gives logits that swamp a short run.

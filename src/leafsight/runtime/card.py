@@ -25,6 +25,10 @@ class Provenance:
     origin: str = "none"
     licence: str = "none"
 
+    @property
+    def given(self) -> bool:
+        return self != Provenance()
+
 
 @dataclass(frozen=True)
 class Card:

@@ -62,5 +62,8 @@ class Rule:
             known = np.isin(choice, self.fitted)  # A diagnosis that the fit never saw keeps the plain rule.
             choice = np.where(known, np.array(self.fitted)[chances.argmax(1)], choice)
             confidence = np.where(known, chances.max(1), confidence)
+        return choice, self.calibrated(confidence)
+
+    def calibrated(self, confidence: Array) -> Array:
         slope, offset = self.calibration
-        return choice, sigmoid(slope * logit(confidence) + offset)
+        return sigmoid(slope * logit(confidence) + offset)

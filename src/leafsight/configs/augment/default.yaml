@@ -1,0 +1,2 @@
+defaults: [yolov5, _self_]
+balance: 0.5

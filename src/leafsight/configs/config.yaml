@@ -1,0 +1,35 @@
+defaults:
+  - _self_
+  - model: default
+  - classifier: efficientnetv2_b0
+  - data: default
+  - augment: default
+  - loss: default
+  - optimizer: adamw
+  - mining: hard
+  - selection: theta
+  - callbacks: default
+  - trainer: default
+  - logger: csv
+  - strategy: hsrem
+  - experiment: null
+  - override hydra/job_logging: none
+
+seed: 0
+teacher: null # The model that strategy=adapt starts from.
+cache_dir: outputs/cache
+
+hydra:
+  job:
+    name: leafsight
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d}/sweep-${now:%H-%M-%S-%f}
+  help:
+    header: |
+      Train a plant-disease detector. Without data.path it uses generated demo data.
+
+        leafsight train data.path=beans/
+        leafsight train data.path=beans/ model=yolov5l6 strategy=hsrem
+        leafsight train -m data.path=beans/ strategy=hsrem selection.theta=3,6,9

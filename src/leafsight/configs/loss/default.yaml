@@ -1,0 +1,2 @@
+defaults: [yolov5, _self_]
+classes: 2.0

@@ -1,0 +1,2 @@
+# Every healthy photo, with no box.
+_target_: leafsight.callbacks.mining.BackgroundMiner

@@ -1,0 +1,2 @@
+defaults:
+  - /classifier@_here_: efficientnetv2_s

@@ -1,0 +1,5 @@
+defaults: [yolov5n, _self_]
+name: yolov5m6
+width: 0.75
+depth: 0.67
+levels: 4

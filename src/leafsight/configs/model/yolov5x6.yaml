@@ -1,0 +1,5 @@
+defaults: [yolov5n, _self_]
+name: yolov5x6
+width: 1.25
+depth: 1.33
+levels: 4

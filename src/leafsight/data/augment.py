@@ -1,0 +1,103 @@
+"""Augmentations. Each takes scenes and a random generator, and never writes to its input."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from leafsight.core.boxes import Array, Boxes, area, intersection
+from leafsight.core.settings import AugmentSettings
+from leafsight.runtime.photos import PAD
+
+_LEAST_SIDE = 2
+_LEAST_VISIBLE = 0.2
+_MOST_PASTED = 3
+_MOST_COVERED = 0.3
+
+
+class Scene(NamedTuple):
+    pixels: Array
+    boxes: Boxes  # In pixels.
+
+    @property
+    def size(self) -> Array:
+        return np.array(self.pixels.shape[1::-1])
+
+
+def flip(scene: Scene, horizontal: bool, vertical: bool) -> Scene:
+    if not horizontal and not vertical:
+        return scene
+    corners = scene.boxes.xyxy.reshape(-1, 2, 2)
+    corners = np.where((horizontal, vertical), scene.size - corners[:, ::-1], corners)
+    code = -1 if horizontal and vertical else int(horizontal)
+    return Scene(cv2.flip(scene.pixels, code), scene.boxes.at(corners.reshape(-1, 4)))
+
+
+def mosaic(tiles: Sequence[Scene]) -> Scene:
+    """Four scenes that meet at the centre."""
+    width, height = centre = np.max([tile.size for tile in tiles], axis=0)
+    sheet = np.full((2 * height, 2 * width, 3), PAD, np.uint8)
+    boxes = []
+    for tile, before in zip(tiles, ((1, 1), (0, 1), (1, 0), (0, 0)), strict=True):
+        left, top = centre - tile.size * before
+        sheet[top : top + tile.pixels.shape[0], left : left + tile.pixels.shape[1]] = tile.pixels
+        boxes.append(tile.boxes.at(tile.boxes.xyxy + np.array([left, top, left, top])))
+    return Scene(sheet, Boxes.join(boxes))
+
+
+def random_view(focus: Array, canvas: tuple[int, int], settings: AugmentSettings, rng: Generator) -> Array:
+    """An affine matrix that zooms, turns and shears about `focus`, and brings it near the canvas' centre."""
+    angle = np.radians(rng.uniform(-settings.degrees, settings.degrees))
+    shear_x, shear_y = np.tan(np.radians(rng.uniform(-settings.shear, settings.shear, 2)))
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    linear = rng.uniform(*sorted(settings.zoom)) * np.array([[1, shear_x], [shear_y, 1]]) @ turn
+    target = canvas * (0.5 + rng.uniform(-settings.translate, settings.translate, 2))
+    return np.column_stack([linear, target - linear @ focus])
+
+
+def warp(scene: Scene, matrix: Array, canvas: tuple[int, int]) -> Scene:
+    linear, shift = matrix[:, :2], matrix[:, 2]
+    # Boxes count from a pixel's corner, and OpenCV from its centre.
+    centred = np.column_stack([linear, shift + linear.sum(1) / 2 - 0.5])
+    pixels = cv2.warpAffine(scene.pixels, centred, canvas, borderValue=(PAD, PAD, PAD))
+    corners = scene.boxes.xyxy[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] @ linear.T + shift
+    whole = np.hstack([corners.min(1), corners.max(1)])
+    boxes = scene.boxes.at(whole.clip(0, canvas * 2))
+    return Scene(pixels, boxes[(boxes.sizes >= _LEAST_SIDE).all(1) & (area(boxes.xyxy) > _LEAST_VISIBLE * area(whole))])
+
+
+def mixup(first: Scene, second: Scene, rng: Generator) -> Scene:
+    share = rng.beta(32, 32)
+    pixels = cv2.addWeighted(first.pixels, share, second.pixels, 1 - share, 0)
+    return Scene(pixels, Boxes.join([first.boxes, second.boxes]))
+
+
+def paste(scene: Scene, donor: Scene, rng: Generator) -> Scene:
+    """Copy a few of the donor's boxes to places where they hide none of the scene's."""
+    pixels, boxes = scene.pixels.copy(), scene.boxes
+    for index in rng.permutation(len(donor.boxes))[:_MOST_PASTED]:
+        left, top, right, bottom = donor.boxes.xyxy[index].round().astype(int)
+        size = np.array([right - left, bottom - top])
+        if size.min() < _LEAST_SIDE:
+            continue
+        size = (size * min(1, (0.5 * scene.size / size).min())).astype(int).clip(1)
+        starts = rng.integers(0, scene.size - size + 1, (8, 2))
+        places = np.hstack([starts, starts + size])
+        covered = (intersection(places, boxes.xyxy) / area(boxes.xyxy)).max(1, initial=0)
+        if covered.min() <= _MOST_COVERED:
+            x0, y0, x1, y1 = place = places[covered.argmin()]
+            pixels[y0:y1, x0:x1] = cv2.resize(donor.pixels[top:bottom, left:right], (x1 - x0, y1 - y0))
+            boxes = Boxes.join([boxes, Boxes.of(place, donor.boxes.classes[index])])
+    return Scene(pixels, boxes)
+
+
+def recolour(pixels: Array, settings: AugmentSettings, rng: Generator) -> Array:
+    hue, saturation, value = rng.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.value)
+    if hue or saturation or value:
+        levels = np.arange(256)
+        tables = [(levels + round(hue * 180)) % 180, levels * (1 + saturation), levels * (1 + value)]
+        table = np.stack(tables, -1).clip(0, 255).astype(np.uint8)[None]
+        pixels = cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB)
+    return cv2.GaussianBlur(pixels, (5, 5), rng.uniform(0.3, 1.5)) if rng.random() < settings.blur else pixels

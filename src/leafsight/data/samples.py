@@ -1,0 +1,108 @@
+"""The augmented samples of each epoch. Each follows from the seed, the epoch's number and its position alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+
+from leafsight.core.boxes import Array, Boxes
+from leafsight.core.records import HEALTHY, Photo
+from leafsight.core.settings import AugmentSettings
+from leafsight.data import augment
+from leafsight.data.augment import Scene
+from leafsight.data.photo_cache import PhotoCache
+from leafsight.runtime.photos import resize
+
+Key = tuple[int, int, int]  # Epoch, position in it, photo.
+
+
+def balanced_weights(photos: Sequence[Photo], balance: float) -> Array:
+    """At 0 every photo is as likely, and at 1 every class."""
+    counts = Counter(photo.label for photo in photos)
+    weights = np.array([counts[photo.label] for photo in photos], float) ** -balance
+    return weights / weights.sum()
+
+
+@dataclass(frozen=True)
+class Samples:
+    photos: Sequence[Photo]
+    weights: Array
+    cache: PhotoCache
+    image_size: int
+    canvas: tuple[int, int]
+    settings: AugmentSettings
+    seed: int
+
+    def epoch(self, number: int, count: int) -> list[Key]:
+        """Evenly spaced draws, so that each photo comes as often as its weight says, give or take one."""
+        rng = np.random.default_rng([self.seed, number])
+        shuffled = rng.permutation(len(self.photos))
+        drawn = np.searchsorted(np.cumsum(self.weights[shuffled])[:-1], (np.arange(count) + rng.random()) / count)
+        return [(number, position, int(photo)) for position, photo in enumerate(rng.permutation(shuffled[drawn]))]
+
+    def _generator(self, key: Key) -> Generator:
+        return np.random.default_rng([self.seed, key[0], key[1] + 1])
+
+    def _flipped(self, scene: Scene, rng: Generator) -> Scene:
+        return augment.flip(
+            scene, rng.random() < self.settings.flip_horizontal, rng.random() < self.settings.flip_vertical
+        )
+
+
+class BoxedSamples(Samples):
+    def __getitem__(self, key: Key) -> Scene:
+        rng = self._generator(key)
+        scene = self._view(key[2], rng)
+        if rng.random() < self.settings.mixup:
+            scene = augment.mixup(scene, self._view(self._draw(rng), rng), rng)
+        return Scene(augment.recolour(scene.pixels, self.settings, rng), scene.boxes)
+
+    def _view(self, index: int, rng: Generator) -> Scene:
+        scene = self._tile(index, rng)
+        focus = scene.size / 2
+        if rng.random() < self.settings.mosaic:
+            tiles = [self._tile(self._draw(rng), rng) for _ in range(3)]
+            tiles.insert(rng.integers(4), scene)
+            scene = augment.mosaic(tiles)
+            focus = scene.size * rng.uniform(0.25, 0.75, 2)
+        return augment.warp(scene, augment.random_view(focus, self.canvas, self.settings, rng), self.canvas)
+
+    def _tile(self, index: int, rng: Generator) -> Scene:
+        scene = self._scene(index)
+        donors = self._donors[self.photos[index].label != HEALTHY]
+        if donors and rng.random() < self.settings.paste:
+            scene = augment.paste(scene, self._scene(donors[rng.integers(len(donors))]), rng)
+        return self._flipped(scene, rng)
+
+    def _scene(self, index: int) -> Scene:
+        photo = self.photos[index]
+        pixels = self.cache.read(photo, self.image_size)
+        return Scene(pixels, (photo.boxes or Boxes.of()).scaled(pixels.shape[1], pixels.shape[0]))
+
+    def _draw(self, rng: Generator) -> int:
+        return int(np.searchsorted(self._cumulative, rng.random()))
+
+    @cached_property
+    def _cumulative(self) -> Array:
+        return np.cumsum(self.weights)[:-1]
+
+    @cached_property
+    def _donors(self) -> dict[bool, list[int]]:
+        """Healthy boxes go into diseased photos and lesions into healthy ones, so a seam says nothing either."""
+        return {
+            sick: [index for index, photo in enumerate(self.photos) if photo.boxes and (photo.label == HEALTHY) == sick]
+            for sick in (False, True)
+        }
+
+
+class WholeSamples(Samples):
+    """For classifiers: the photo is stretched to the canvas, as it is when diagnosed."""
+
+    def __getitem__(self, key: Key) -> tuple[Array, str]:
+        rng, photo = self._generator(key), self.photos[key[2]]
+        scene = self._flipped(Scene(resize(self.cache.read(photo, self.image_size), self.canvas), Boxes.of()), rng)
+        scene = augment.warp(scene, augment.random_view(scene.size / 2, self.canvas, self.settings, rng), self.canvas)
+        return augment.recolour(scene.pixels, self.settings, rng), photo.label

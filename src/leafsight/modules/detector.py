@@ -1,0 +1,68 @@
+"""The LightningModule for any detection network."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leafsight.core.boxes import Array, Boxes
+from leafsight.core.records import Classes
+from leafsight.core.settings import LossSettings, OptimizerSettings
+from leafsight.metrics.detection import detection_scores, match
+from leafsight.modules.learner import FITNESS, Learner
+from leafsight.modules.loaders import PhotoBatch
+from leafsight.nets.interface import Batch, DetectionNetwork
+from leafsight.runtime.detection import find_boxes
+from leafsight.runtime.rule import Rule, top_scores
+
+_FALSE_ALARM_COST = 0.25  # Points of mAP for each point of false alarms.
+
+
+class Detector(Learner):
+    """Validation takes boxed photos for mAP, and unboxed ones as healthy photos on which to count false alarms."""
+
+    def __init__(
+        self,
+        net: DetectionNetwork,
+        classes: Classes,
+        loss: LossSettings | None = None,
+        optimizer: OptimizerSettings | None = None,
+        frozen: Sequence[nn.Module] = (),
+    ) -> None:
+        super().__init__(net, optimizer, frozen)
+        self.classes, self.loss = classes, loss
+        self.boxed: list[tuple[Boxes, Boxes]] = []
+        self.on_healthy: list[Boxes] = []
+
+    def training_step(self, batch: Batch) -> Tensor:
+        return self.minimise(self.net.loss(batch, self.loss))
+
+    def predict_step(self, batch: PhotoBatch) -> list[Boxes]:
+        def detect(images: Array) -> list[Boxes]:
+            return self.averaged.detect(torch.from_numpy(images).to(self.device))
+
+        return find_boxes(detect, batch.pixels, self.net.stride)
+
+    def diagnoses(self, found: Sequence[Boxes]) -> Array:
+        """By the paper's rule, as indices into `classes.diagnoses`."""
+        return Rule().decide(np.stack([top_scores(boxes, self.classes) for boxes in found])[:, None])[0]
+
+    def validation_step(self, batch: PhotoBatch) -> None:
+        for photo, found in zip(batch.photos, self.predict_step(batch), strict=True):
+            if photo.boxes is None:
+                self.on_healthy.append(found)
+            else:
+                self.boxed.append((found, photo.boxes))
+
+    def on_validation_epoch_end(self) -> None:
+        found, truth = zip(*self.boxed, strict=True)
+        scores = detection_scores(match(found, truth, len(self.classes.names)), self.classes.names)
+        figures = {f"val/{name}": scores[name] for name in ("map50", "map50_95", "precision", "recall")}
+        figures[FITNESS] = (scores["map50"] + scores["map50_95"]) / 2
+        if self.on_healthy:
+            alarms = 100 * float(np.mean(self.diagnoses(self.on_healthy) < len(self.classes.diseases)))
+            figures["val/false_alarms"] = alarms
+            figures[FITNESS] -= _FALSE_ALARM_COST * alarms
+        self.log_dict(figures)
+        self.boxed, self.on_healthy = [], []

@@ -1,0 +1,83 @@
+"""What detectors and classifiers share in training: the optimiser, its schedule and the weight average."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from timm.utils import ModelEmaV3
+from torch import Tensor, nn
+
+from leafsight.core.errors import LeafsightError
+from leafsight.core.settings import OptimizerSettings
+from leafsight.nets.interface import Network
+
+FITNESS = "val/fitness"  # What early stopping watches.
+_STEPS_BETWEEN_CHECKS = 25  # Reading a loss makes the host wait for a GPU.
+
+
+class Learner(LightningModule):
+    def __init__(self, net: Network, optimizer: OptimizerSettings | None, frozen: Sequence[nn.Module] = ()) -> None:
+        """Without an `optimizer` it only predicts. `frozen` layers stay in eval mode."""
+        super().__init__()
+        self.net: Any = net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.settings = optimizer
+        self.average = ModelEmaV3(net, optimizer.average_decay, use_warmup=True) if optimizer else None
+        self.frozen = list(frozen)
+        self.losses: dict[str, list[Tensor]] = defaultdict(list)
+
+    @property
+    def averaged(self) -> Any:
+        """The network that is validated and saved."""
+        return self.average.module if self.average else self.net
+
+    def minimise(self, parts: dict[str, Tensor]) -> Tensor:
+        total = torch.stack(list(parts.values())).sum()
+        for name, value in {**parts, "loss": total}.items():
+            self.losses[name].append(value.detach())
+        return total
+
+    def on_train_epoch_start(self) -> None:
+        self.losses.clear()
+        self.net.train()
+        for layer in self.frozen:
+            layer.eval()
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        assert self.average
+        self.average.update(self.net, step=self.global_step)
+        check = batch_idx % _STEPS_BETWEEN_CHECKS == 0 or self.trainer.is_last_batch
+        if check and not torch.stack(self.losses["loss"][-_STEPS_BETWEEN_CHECKS:]).isfinite().all():
+            parts = [name for name, values in self.losses.items() if not torch.stack(values).isfinite().all()]
+            raise LeafsightError(
+                f"Training diverged in epoch {self.current_epoch + 1}: not finite ({', '.join(parts)}). "
+                "Lower optimizer.lr, or try trainer.precision=32-true."
+            )
+
+    def on_validation_epoch_start(self) -> None:
+        self.log_dict({f"train/{name}": torch.stack(values).mean() for name, values in self.losses.items()})
+
+    def configure_optimizers(self) -> Any:
+        settings = self.settings
+        assert settings
+        in_backbone = set(self.net.backbone.parameters())
+        members = defaultdict(list)
+        for parameter in self.net.parameters():
+            if parameter.requires_grad:
+                lr = settings.lr * (settings.backbone_lr if parameter in in_backbone else 1)
+                members[lr, settings.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
+        groups = [{"params": group, "lr": lr, "weight_decay": decay} for (lr, decay), group in members.items()]
+        optimizer = (
+            torch.optim.AdamW(groups, betas=(settings.momentum, 0.999), fused=True)
+            if settings.name == "adamw"
+            else torch.optim.SGD(groups, momentum=settings.momentum, nesterov=True, fused=True)
+        )
+        steps = self.trainer.estimated_stepping_batches
+        warmup = math.ceil(settings.warmup * steps)
+
+        def rate(step: int) -> float:
+            return min(1, (step + 1) / (warmup + 1)) * (1 - (1 - settings.final_lr) * step / steps)
+
+        return [optimizer], [{"scheduler": torch.optim.lr_scheduler.LambdaLR(optimizer, rate), "interval": "step"}]

@@ -1,0 +1,82 @@
+"""What `auto` means for the image size, the batch size and the schedule."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from leafsight.core.boxes import Array
+from leafsight.core.records import Photo
+from leafsight.core.settings import Settings
+from leafsight.runtime.photos import fitted
+
+_SMALL_BOX_PIXELS = 12  # The lower quartile of the boxes should be at least this large.
+_CPU_SIZES, _GPU_SIZES = (256, 512), (640, 1536)
+_CPU_PIXELS, _GPU_PIXELS = 0.9e9, 2e11  # Seen in one training.
+_CPU_PARAMETERS = 8e6  # A larger network gets a shorter run on a CPU.
+_LEAST_EPOCHS, _MOST_EPOCHS = 8, 100
+_CPU_SAMPLES = 14_000  # The most in one training, however small they are.
+_LEAST_STEPS_AN_EPOCH = 16
+_BYTES_A_PIXEL = 0.6  # Of saved activations, times the root of the parameter count.
+
+
+@dataclass(frozen=True)
+class Plan:
+    image_size: int  # Photos are resized to this long side.
+    canvas: tuple[int, int]  # Width and height of a training sample.
+    batch_size: int
+    epochs: int
+    device: str
+    precision: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.image_size} px ({self.canvas[0]} × {self.canvas[1]} samples), batch {self.batch_size}, "
+            f"{self.epochs} epochs, {self.device}, {self.precision}"
+        )
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: str
+    precision: str
+    memory_gb: float
+
+
+def box_sizes(photos: Sequence[Photo], image_size: int) -> Array:
+    """Widths and heights in pixels, once the photos are resized."""
+    return np.concatenate([p.boxes.sizes * fitted(p.width, p.height, image_size) for p in photos if p.boxes])
+
+
+def plan_detector(settings: Settings, photos: Sequence[Photo], stride: int, parameters: int, machine: Machine) -> Plan:
+    size = settings.data.image_size
+    if size == "auto":
+        least, most = _GPU_SIZES if machine.device == "cuda" else _CPU_SIZES
+        small_box = np.percentile(np.sqrt(box_sizes(photos, 1000).prod(1)), 25) / 1000
+        native = np.median([max(photo.width, photo.height) for photo in photos])
+        size = _round_up(min(np.clip(_SMALL_BOX_PIXELS / small_box, least, most), native), stride)
+    # A sample has the photos' usual shape, so that no time goes into padding.
+    width, height = np.percentile([fitted(photo.width, photo.height, size) for photo in photos], 75, axis=0)
+    canvas = max(_round_up(width, stride), 2 * stride), max(_round_up(height, stride), 2 * stride)
+    batch = settings.data.batch_size
+    if batch == "auto":
+        fits = machine.memory_gb * 1e9 / (math.prod(canvas) * _BYTES_A_PIXEL * math.sqrt(parameters))
+        wanted = min(fits, max(len(photos) / _LEAST_STEPS_AN_EPOCH, 8), 64 if len(photos) > 5000 else 16)
+        batch = 2 ** int(math.log2(max(wanted, 2)))
+    epochs = settings.trainer.max_epochs
+    if epochs == "auto":
+        epochs = affordable_epochs(len(photos), math.prod(canvas), parameters, machine)
+    return Plan(size, canvas, batch, epochs, machine.device, machine.precision)
+
+
+def affordable_epochs(photos: int, pixels: int, parameters: int, machine: Machine) -> int:
+    if machine.device == "cuda":
+        return int(np.clip(_GPU_PIXELS / (photos * pixels), 3 * _LEAST_EPOCHS, _MOST_EPOCHS))
+    weight = max(1, parameters / _CPU_PARAMETERS)
+    samples = min(_CPU_PIXELS / pixels, _CPU_SAMPLES) / weight
+    return int(np.clip(samples / photos, _LEAST_EPOCHS, _MOST_EPOCHS))
+
+
+def _round_up(value: float, step: int) -> int:
+    return math.ceil(value / step) * step

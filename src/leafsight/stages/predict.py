@@ -1,0 +1,29 @@
+"""Run a model over photos, as `diagnose` does, and keep what it saw."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from leafsight.core.boxes import Array, Boxes
+from leafsight.core.records import Photo
+from leafsight.metrics.scoring import look_at
+from leafsight.runtime.loading import load_model
+from leafsight.stages.workspace import Workspace
+
+EVIDENCE = "evidence.npz"
+
+
+def predict(out: Path, work: Workspace, model: Path, scales: tuple[float, ...], photos: Sequence[Photo]) -> None:
+    stored = load_model(model, work.device)
+    scores, found = look_at(replace(stored, card=replace(stored.card, scales=scales)), photos, work.photos.read_all)
+    boxes = Boxes.join(found)
+    ends = np.cumsum([len(each) for each in found])
+    np.savez(out / EVIDENCE, scores=scores, ends=ends, xyxy=boxes.xyxy, classes=boxes.classes, box_scores=boxes.scores)
+
+
+def read_evidence(folder: Path) -> tuple[Array, list[Boxes]]:
+    with np.load(folder / EVIDENCE) as stored:
+        boxes, ends = Boxes(stored["xyxy"], stored["classes"], stored["box_scores"]), stored["ends"]
+        return stored["scores"], [boxes[start:end] for start, end in zip([0, *ends], ends, strict=False)]

@@ -1,0 +1,27 @@
+"""Select hard samples by what they cost in recall on `select`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from leafsight.core.files import read_json, write_json
+from leafsight.core.records import Photo
+from leafsight.methods.selection import Selection
+from leafsight.stages.watching import predict_with
+from leafsight.stages.workspace import Part, Workspace
+
+SELECTIONS = "selections.json"
+
+
+def select(
+    out: Path, work: Workspace, model: Path, photos: Sequence[Photo], baseline_recalls: dict[str, float], selector: Part
+) -> None:
+    callback = selector.build()
+    callback.baseline_recalls = baseline_recalls
+    predict_with(callback, work, model, photos)
+    write_json(out / SELECTIONS, {"drops": callback.drops, "selections": [asdict(s) for s in callback.selections]})
+
+
+def read_selections(folder: Path) -> tuple[dict[str, float], list[Selection]]:
+    content = read_json(folder / SELECTIONS)
+    return content["drops"], [Selection(**selection) for selection in content["selections"]]

@@ -1,0 +1,47 @@
+"""Train a whole-photo classifier: of the diseases, or of healthy against diseased."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from leafsight.core.records import Classes, Photo
+from leafsight.core.settings import ClassifierSettings, OptimizerSettings
+from leafsight.data.samples import WholeSamples, balanced_weights
+from leafsight.modules.classifier import Classifier
+from leafsight.modules.loaders import collate_labelled, training_loader
+from leafsight.nets.freezing import freeze
+from leafsight.nets.starting import StartingWeights, start_classifier
+from leafsight.nets.store import describe
+from leafsight.pipeline.plan import Plan
+from leafsight.runtime.card import Card
+from leafsight.stages.fitting import fit
+from leafsight.stages.workspace import Part, Workspace
+
+
+def train_classifier(
+    out: Path,
+    work: Workspace,
+    model: ClassifierSettings,
+    start: StartingWeights,
+    plan: Plan,
+    callbacks: Sequence[Part],
+    seed: int,
+    classes: Classes,
+    photos: Sequence[Photo],
+    val: Sequence[Photo],
+) -> None:
+    torch.manual_seed(seed)
+    net = start_classifier(model, len(classes.names), start)
+    card = Card(describe(net), classes, plan.image_size, starting_weights=start.provenance)
+    frozen = freeze(net.backbone, model.freeze_stride, model.freeze_depthwise) if start.provenance.given else []
+    plain_adam = OptimizerSettings(
+        name="adamw", lr=model.lr, backbone_lr=1, final_lr=1, momentum=0.9, weight_decay=0, warmup=0, average_decay=0.999
+    )
+    work.photos.hold([*photos, *val], plan.image_size)
+    weights = balanced_weights(photos, model.augment.balance)
+    samples = WholeSamples(photos, weights, work.photos, plan.image_size, plan.canvas, model.augment, seed)
+    collate = partial(collate_labelled, classes.names)
+    loader = training_loader(samples, len(photos), plan.batch_size, collate, work.workers, work.device)
+    fit(out, work, Classifier(net, classes, plan.image_size, plain_adam, frozen), card, loader, val, plan, callbacks)

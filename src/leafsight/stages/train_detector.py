@@ -1,0 +1,89 @@
+"""Train a detector, from its starting weights or onwards from another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from leafsight.core.records import Classes, Photo
+from leafsight.core.settings import AugmentSettings, DetectorSettings, LossSettings, OptimizerSettings
+from leafsight.data.samples import BoxedSamples, balanced_weights
+from leafsight.modules.detector import Detector
+from leafsight.modules.loaders import collate_scenes, training_loader
+from leafsight.nets.anchors import coverage, fit_anchors
+from leafsight.nets.backbones import OWN_BACKBONE
+from leafsight.nets.freezing import freeze
+from leafsight.nets.interface import DetectionNetwork
+from leafsight.nets.starting import StartingWeights, start_detector
+from leafsight.nets.store import build, describe, load_network
+from leafsight.pipeline.plan import Plan, box_sizes
+from leafsight.runtime.card import Card
+from leafsight.stages.fitting import fit
+from leafsight.stages.workspace import Part, Workspace
+
+_ENOUGH_COVERAGE = 0.98
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: DetectorSettings
+    start: StartingWeights | Path  # A path is a model to continue from.
+    plan: Plan
+    augment: AugmentSettings
+    loss: LossSettings
+    optimizer: OptimizerSettings
+    callbacks: Sequence[Part]
+    seed: int
+    extra_share: float | None = None  # Of an epoch, for the extra photos. None: they count like the others.
+    keep_last: bool = False
+
+
+def train_detector(
+    out: Path,
+    work: Workspace,
+    recipe: Recipe,
+    classes: Classes,
+    boxed: Sequence[Photo],
+    extra: Sequence[Photo],
+    val: Sequence[Photo],
+) -> None:
+    """`extra` are photos whose boxes a model drew."""
+    torch.manual_seed(recipe.seed)
+    plan, photos = recipe.plan, [*boxed, *extra]
+    if isinstance(recipe.start, Path):
+        earlier = Card.read(recipe.start)
+        net, provenance = _continued(recipe.start, earlier, classes), earlier.starting_weights
+    else:
+        net, provenance = _started(recipe, recipe.start, classes, boxed), recipe.start.provenance
+    card = Card(describe(net), classes, plan.image_size, starting_weights=provenance)
+    frozen = freeze(net.backbone, recipe.model.freeze_stride, recipe.model.freeze_depthwise) if provenance.given else []
+
+    weights, count = balanced_weights(photos, recipe.augment.balance), len(photos)
+    if extra and recipe.extra_share is not None:
+        weights[: len(boxed)] = (1 - recipe.extra_share) * balanced_weights(boxed, recipe.augment.balance)
+        weights[len(boxed) :] = recipe.extra_share * balanced_weights(extra, recipe.augment.balance)
+        count = len(boxed)
+    work.photos.hold([*photos, *val], plan.image_size)
+    samples = BoxedSamples(photos, weights, work.photos, plan.image_size, plan.canvas, recipe.augment, recipe.seed)
+    loader = training_loader(samples, count, plan.batch_size, collate_scenes, work.workers, work.device)
+    detector = Detector(net, classes, recipe.loss, recipe.optimizer, frozen)
+    fit(out, work, detector, card, loader, val, plan, recipe.callbacks, recipe.keep_last)
+
+
+def _started(recipe: Recipe, start: StartingWeights, classes: Classes, boxed: Sequence[Photo]) -> DetectionNetwork:
+    net = start_detector(recipe.model, len(classes.names), start)
+    sizes = box_sizes(boxed, recipe.plan.image_size)
+    # A pretrained head knows its anchors, so they stay if they serve.
+    pretrained_head = start.provenance.given and recipe.model.backbone == OWN_BACKBONE
+    if not pretrained_head or coverage(net.anchors.numpy(), sizes, recipe.loss.anchor_ratio) < _ENOUGH_COVERAGE:
+        net.anchors.copy_(torch.from_numpy(fit_anchors(sizes, recipe.augment.zoom, net.anchors.shape)))
+    return net
+
+
+def _continued(folder: Path, card: Card, classes: Classes) -> DetectionNetwork:
+    earlier, net = load_network(folder, card), build(card.architecture, classes=len(classes.names))
+    assert isinstance(earlier, DetectionNetwork) and isinstance(net, DetectionNetwork)
+    known = {ours: theirs for ours, name in enumerate(classes.names) if (theirs := card.classes.index(name)) is not None}
+    net.take_weights(earlier, known)
+    return net

@@ -1,0 +1,22 @@
+"""Running a stored detector over photos while a callback watches."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lightning import Callback
+
+from leafsight.core.records import Photo
+from leafsight.modules.detector import Detector
+from leafsight.modules.loaders import photo_loader
+from leafsight.nets.interface import DetectionNetwork
+from leafsight.nets.store import load_network
+from leafsight.runtime.card import Card
+from leafsight.stages.workspace import Workspace
+
+
+def predict_with(callback: Callback, work: Workspace, model: Path, photos: Sequence[Photo]) -> None:
+    card = Card.read(model)
+    net = load_network(model, card)
+    assert isinstance(net, DetectionNetwork)
+    loader = photo_loader(photos, work.photos, card.image_size)
+    work.trainer([callback]).predict(Detector(net, card.classes), loader, return_predictions=False)

@@ -1,0 +1,147 @@
+"""A run: its settings and data, and the verbs that strategies are written in."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from leafsight.core.console import console
+from leafsight.core.errors import InputError
+from leafsight.core.records import Photo
+from leafsight.core.settings import ClassifierSettings, DetectorSettings, Settings
+from leafsight.data.dataset import Dataset
+from leafsight.data.photo_cache import PhotoCache
+from leafsight.methods.mining import HardSample, as_training_photos
+from leafsight.methods.selection import Selection
+from leafsight.nets.hardware import choose_device, choose_precision, memory_gb
+from leafsight.nets.starting import StartingWeights, find_weights
+from leafsight.nets.store import describe
+from leafsight.nets.yolo import Yolo
+from leafsight.pipeline.cache import StageCache
+from leafsight.pipeline.plan import Machine, Plan, plan_detector
+from leafsight.stages.fitting import MODEL
+from leafsight.stages.mine import mine, read_samples
+from leafsight.stages.select import read_selections, select
+from leafsight.stages.train_detector import Recipe, train_detector
+from leafsight.stages.workspace import Part, Workspace
+
+
+@dataclass
+class Run:
+    settings: Settings
+    data: Dataset
+    cache: StageCache
+    plans: dict[str, Plan] = field(default_factory=dict)
+    trainings: dict[str, Path] = field(default_factory=dict)
+    mined: dict[str, list[HardSample]] = field(default_factory=dict)
+    selections: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Builds every configured part now, so that a wrong one stops the run before any training."""
+        settings = self.settings
+        device = choose_device(settings.trainer.accelerator)
+        self.machine = Machine(device, choose_precision(settings.trainer.precision, device), memory_gb(device))
+        self.miner = Part.checked("mining", settings.mining)
+        self.selector = Part.checked("selection", settings.selection)
+        self.callbacks = [Part.checked(f"callbacks.{name}", config) for name, config in settings.callbacks.items()]
+        workers = _spare_cores(device) if settings.data.workers == "auto" else settings.data.workers
+        self._work = Workspace(PhotoCache(settings.data.cache_gb), device, workers, list(settings.logger.values()))
+
+    def work(self, name: str = "") -> Workspace:
+        return replace(self._work, name=name)
+
+    def starting_weights(self, model: DetectorSettings | ClassifierSettings) -> StartingWeights:
+        return find_weights(model, self.settings.data.path is None, self.cache.root / "weights")
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        model = self.detector_settings()
+        with torch.device("meta"):
+            net = Yolo(len(self.data.classes.names), model.backbone, model.width, model.depth, model.levels)
+        plan = plan_detector(self.settings, self.data.train, net.stride, describe(net)["parameters"], self.machine)
+        return self.recipe_from(self.starting_weights(model), plan)
+
+    def recipe_from(self, start: StartingWeights | Path, plan: Plan) -> Recipe:
+        own = self.settings
+        self.announce("detector", plan)
+        return Recipe(
+            self.detector_settings(), start, plan, own.augment, own.loss, own.optimizer, self.callbacks, own.seed
+        )
+
+    def announce(self, name: str, plan: Plan) -> None:
+        if self.plans.get(name) != plan:
+            console.print(f"The {name} trains at {plan}.")
+        self.plans[name] = plan
+
+    def detector_settings(self) -> DetectorSettings:
+        model = self.settings.model
+        if not isinstance(model, DetectorSettings):
+            raise InputError(
+                f"model={model.name} is a classifier, and this strategy trains a detector. "
+                f"Use strategy=classifier, or classifier={model.name} for two_stage and compare."
+            )
+        if not self.data.boxed:
+            raise InputError("train or val has classes but no boxes. Give box labels, or use strategy=classifier.")
+        return model
+
+    def require_healthy(self) -> None:
+        if not self.data.healthy:
+            raise InputError(
+                "This strategy needs healthy photos without boxes, and the dataset has none. "
+                "Add 'healthy: FOLDER' to the data.yaml, or use strategy=baseline."
+            )
+
+    def train(self, name: str, hard: Sequence[HardSample] = (), recipe: Recipe | None = None) -> Path:
+        """With no hard samples this is the baseline, under whatever name."""
+        return self.train_with(name, as_training_photos(hard, self.data.healthy, self.data.classes), recipe)
+
+    def train_with(self, name: str, extra: Sequence[Photo], recipe: Recipe | None = None) -> Path:
+        data = self.data
+        classes = data.classes.with_healthy() if any(photo.boxes for photo in extra) else data.classes
+        val = data.val + (data.val_healthy if extra else [])
+        self.trainings[name] = self.cache.run(
+            name, train_detector, self.work(name), recipe or self.recipe, classes, data.train, extra, val
+        )
+        return self.trainings[name] / MODEL
+
+    def mine(self, name: str, model: Path, miner: Part | None = None) -> list[HardSample]:
+        folder = self.cache.run(name, mine, self.work(), model, self.data.healthy, miner or self.miner)
+        self.mined[name] = read_samples(folder)
+        console.print(f"{name}: {len(self.mined[name])} of {len(self.data.healthy)} healthy photos")
+        return self.mined[name]
+
+    def select(
+        self, name: str, model: Path, baseline_recalls: dict[str, float], selector: Part | None = None
+    ) -> tuple[dict[str, float], list[Selection]]:
+        """What mining cost each disease in recall, and the selections to try."""
+        selector = selector or self.selector
+        return read_selections(
+            self.cache.run(name, select, self.work(), model, self.data.select, baseline_recalls, selector)
+        )
+
+    def note_selection(
+        self, name: str, mined: Sequence[HardSample], kept: Sequence[HardSample], drops: dict[str, float], theta: float
+    ) -> None:
+        diseases = {
+            disease: {
+                "recall_drop": drops.get(disease),
+                "mined": sum(sample.disease == disease for sample in mined),
+                "kept": sum(sample.disease == disease for sample in kept),
+            }
+            for disease in self.data.classes.diseases
+        }
+        self.selections[name] = {"theta": theta, "mined": len(mined), "kept": len(kept), "diseases": diseases}
+        console.print(f"{name}: keeps {len(kept)} of {len(mined)} hard samples at θ = {theta:g}")
+
+
+def _spare_cores(device: str) -> int:
+    """Loader processes. On a few cores the network needs them all, and augmenting in turn costs less than sharing."""
+    if sys.platform != "linux":  # Elsewhere each worker would get its own copy of the photo cache.
+        return 0
+    cores = len(os.sched_getaffinity(0))
+    return min(cores // 6, 4) if device == "cpu" else min(cores - 1, 12)
