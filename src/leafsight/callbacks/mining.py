@@ -18,13 +18,19 @@ class Miner(Callback):
     def mine(self, photo: Photo, found: Boxes, classes: Classes) -> HardSample | None:
         raise NotImplementedError
 
-    def on_predict_start(self, trainer: Trainer, detector: Any) -> None:
+    def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.samples = []
 
     def on_predict_batch_end(
-        self, trainer: Trainer, detector: Any, outputs: list[Boxes], batch: PhotoBatch, *_: Any, **__: Any
+        self,
+        trainer: Trainer,
+        pl_module: Any,
+        outputs: list[Boxes],
+        batch: PhotoBatch,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
-        mined = (self.mine(photo, found, detector.classes) for photo, found in zip(batch.photos, outputs, strict=True))
+        mined = (self.mine(photo, found, pl_module.classes) for photo, found in zip(batch.photos, outputs, strict=True))
         self.samples += filter(None, mined)
 
 

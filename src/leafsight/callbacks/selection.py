@@ -31,16 +31,24 @@ class HardSampleSelection(Callback):
         """Each selection is trained on, and the best on `select` wins."""
         return [all_or_none(drops, self.theta)]
 
-    def on_predict_start(self, trainer: Trainer, detector: Any) -> None:
-        self.matrix = np.zeros((len(detector.classes.diagnoses),) * 2)
+    def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self.matrix = np.zeros((len(pl_module.classes.diagnoses),) * 2)
 
     def on_predict_batch_end(
-        self, trainer: Trainer, detector: Any, outputs: list[Boxes], batch: PhotoBatch, *_: Any, **__: Any
+        self,
+        trainer: Trainer,
+        pl_module: Any,
+        outputs: list[Boxes],
+        batch: PhotoBatch,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
-        self.matrix += confusion(truth_of(batch.photos, detector.classes), detector.diagnoses(outputs), len(self.matrix))
+        self.matrix += confusion(
+            truth_of(batch.photos, pl_module.classes), pl_module.diagnoses(outputs), len(self.matrix)
+        )
 
-    def on_predict_end(self, trainer: Trainer, detector: Any) -> None:
-        self.drops = recall_drops(self.baseline_recalls, recalls(self.matrix, detector.classes.diagnoses))
+    def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self.drops = recall_drops(self.baseline_recalls, recalls(self.matrix, pl_module.classes.diagnoses))
         self.selections = self.select(self.drops)
 
 

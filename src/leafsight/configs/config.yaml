@@ -11,7 +11,9 @@ defaults:
   - callbacks: default
   - trainer: default
   - logger: csv
-  - strategy: hsrem
+  - auto: default
+  - adapt: default
+  - strategy: auto
   - experiment: null
   - override hydra/job_logging: none
 

@@ -38,7 +38,7 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.xyxy)
 
-    def __getitem__(self, which: Array | slice) -> Boxes:
+    def __getitem__(self, which: Any) -> Boxes:
         return Boxes(self.xyxy[which], self.classes[which], self.scores[which])
 
     @property

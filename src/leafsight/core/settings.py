@@ -90,6 +90,25 @@ class TrainerSettings(Section):
     precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed", 32, 16, "bf16"]
 
 
+class Continuation(Section):
+    """A short training onwards from a model."""
+
+    epochs: PositiveFloat
+    lr: PositiveFloat
+    augment: AugmentSettings
+    scales: Annotated[tuple[Annotated[float, Field(ge=0.25, le=4)], ...], Field(min_length=1)]
+
+
+class AutoSettings(Continuation):
+    rounds: PositiveInt
+
+
+class AdaptSettings(Continuation):
+    photos: str | None
+    per_class: PositiveInt | None
+    share: Annotated[float, Field(gt=0, le=1)]
+
+
 class Settings(Section):
     model: Annotated[DetectorSettings | ClassifierSettings, Field(discriminator="family")]
     classifier: ClassifierSettings
@@ -98,6 +117,8 @@ class Settings(Section):
     loss: LossSettings
     optimizer: OptimizerSettings
     trainer: TrainerSettings
+    auto: AutoSettings
+    adapt: AdaptSettings
     strategy: Component
     mining: Component
     selection: Component

@@ -52,7 +52,7 @@ def random_view(focus: Array, canvas: tuple[int, int], settings: AugmentSettings
     angle = np.radians(rng.uniform(-settings.degrees, settings.degrees))
     shear_x, shear_y = np.tan(np.radians(rng.uniform(-settings.shear, settings.shear, 2)))
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    linear = rng.uniform(*sorted(settings.zoom)) * np.array([[1, shear_x], [shear_y, 1]]) @ turn
+    linear = rng.uniform(min(settings.zoom), max(settings.zoom)) * np.array([[1, shear_x], [shear_y, 1]]) @ turn
     target = canvas * (0.5 + rng.uniform(-settings.translate, settings.translate, 2))
     return np.column_stack([linear, target - linear @ focus])
 

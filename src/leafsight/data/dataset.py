@@ -14,6 +14,7 @@ from leafsight.data.splits import LEAST_FARMS, hold_out, units
 from leafsight.runtime.photos import is_clutter
 
 VAL_SHARE = 0.15
+SCORED = ("val", "select", "test")
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,28 @@ def load_dataset(path: Path, index: Path | None = None) -> Dataset:
     return Dataset(manifest.classes, train, val, healthy, val_healthy, select, test, select_is_own, reader.notes)
 
 
+def load_scored_roles(path: Path, classes: Classes) -> tuple[Classes, dict[str, list[Photo]], list[Note]]:
+    """The photos to score a model on, with nothing split off. `classes` serve where `path` has no data.yaml."""
+    if path.suffix.lower() in (".yaml", ".yml") or not path.exists() or manifest_in(path):
+        manifest = read_manifest(path)
+    else:
+        manifest = Manifest(path, classes, _role_folders(path) or {"test": [path]})
+    if not any(role in manifest.sources for role in SCORED):
+        raise InputError(f"{manifest.file}: nothing to score. Add 'val', 'select' or 'test'.")
+    reader = PhotoReader(manifest.classes)
+    return manifest.classes, read_roles(manifest, SCORED, reader), reader.notes
+
+
+def load_labelled(path: Path, classes: Classes, test: Sequence[Photo]) -> tuple[list[Photo], list[Note]]:
+    """Photos to learn from that the data.yaml doesn't list. Those that are in `test` too are left out."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder. Give a folder of class folders, or a CSV.")
+    reader = PhotoReader(classes)
+    photos, scored = reader.photos(read_labelled(path, classes), path.name), {photo.digest for photo in test}
+    reader.note(f"{path.name}: left out as photos of test", [photo.path for photo in photos if photo.digest in scored])
+    return [photo for photo in photos if photo.digest not in scored], reader.notes
+
+
 def read_roles(manifest: Manifest, roles: Sequence[str], reader: PhotoReader) -> dict[str, list[Photo]]:
     """All labels are parsed before any photo is decoded, so that a broken one is reported at once."""
     reader.read_farms(manifest.sources.get("farms", []))
@@ -100,12 +123,14 @@ def class_folders(path: Path) -> Manifest | None:
     """A folder without a data.yaml: a folder a class, or `train/`, `val/` and `test/` that each hold those."""
     if not path.is_dir() or manifest_in(path):
         return None
-    sources = {role: [path / role] for role in ROLES if (path / role).is_dir()}
-    if "train" not in sources:
-        sources = {"train": [path]}
+    sources = _role_folders(path) or {"train": [path]}
     names = sorted(each.name for each in sources["train"][0].iterdir() if each.is_dir() and not is_clutter(each.name))
     looks_boxed = {"images", "labels", "annotations", "jpegimages"} & {name.lower() for name in names}
     return Manifest(path, Classes(tuple(names)), sources) if len(names) > 1 and not looks_boxed else None
+
+
+def _role_folders(path: Path) -> dict[str, list[Path]]:
+    return {role: [path / role] for role in ROLES if (path / role).is_dir()} if (path / "train").is_dir() else {}
 
 
 def _labels(photos: Sequence[Photo]) -> set[str]:
@@ -119,6 +144,7 @@ def _boxed(photos: Sequence[Photo], manifest: Manifest) -> set[str]:
 
 def _drop_leaks(roles: dict[str, list[Photo]], copies: dict[str, int], reader: PhotoReader) -> None:
     """A photo that is scored on must not be learnt from. It stays in the later role."""
+
     def groups(*names: str) -> set[int]:
         return {copies[photo.digest] for name in names for photo in roles[name]}
 
@@ -130,8 +156,7 @@ def _drop_leaks(roles: dict[str, list[Photo]], copies: dict[str, int], reader: P
     if roles["test"] and groups("test") == groups("val"):
         reader.notes.append(Note("test holds the same photos as val, so it is taken as absent"))
         roles["test"] = []
-    scored = ("val", "select", "test")
-    for role, later in (("train", scored), ("healthy", scored), ("val", ("test",)), ("select", ("test",))):
+    for role, later in (("train", SCORED), ("healthy", SCORED), ("val", ("test",)), ("select", ("test",))):
         taken = groups(*later)
         leaks = [photo.path for photo in roles[role] if copies[photo.digest] in taken]
         reader.note(f"{role}: left out as copies of photos in {' or '.join(later)}", leaks)

@@ -78,14 +78,16 @@ def draw_leaf(farm: Farm, label: str, marks: int, rng: Generator) -> tuple[Array
     green = farm.leaf * rng.uniform(0.88, 1.12, 3) * (1 + 0.07 * _noise(rng, 6) + 0.03 * _noise(rng, 80))
     _paint(canvas, np.vstack([on_leaf(spine, np.ones(40)), on_leaf(spine[::-1], -np.ones(40))]), green)
     ribs = [([start, start + 0.25], [0, side]) for start in np.linspace(-0.8, 0.6, 6) for side in (-0.9, 0.9)]
-    veins = [on_leaf(np.array(along), np.array(across)).astype(np.int32) for along, across in [([-1, 1], [0, 0]), *ribs]]
+    veins = [
+        on_leaf(np.array(along), np.array(across)).astype(np.int32) for along, across in [([-1, 1], [0, 0]), *ribs]
+    ]
     cv2.polylines(canvas, veins, False, (farm.leaf * 1.3).tolist(), 2)
 
     spots = np.array([(-0.55, 0), (-0.22, 0.55), (-0.22, -0.55), (0.18, 0.5), (0.18, -0.5), (0.52, 0)])
     places = on_leaf(*(rng.permutation(spots) + rng.uniform(-0.06, 0.06, spots.shape)).T)
     for centre in places[:marks]:
         _draw_mark(canvas, centre, rng.uniform(11, 20), farm, rng)
-    lesions = [] if label == HEALTHY else places[marks : marks + rng.integers(2, 4)]
+    lesions = places[marks:][: 0 if label == HEALTHY else rng.integers(2, 4)]
     outlines = [_draw_lesion(canvas, centre, rng.uniform(12, 21), label, rng) for centre in lesions]
     boxes = [np.concatenate([(edge.min(0) + edge.max(0)) / 2, np.ptp(edge, axis=0)]) / _DRAWN for edge in outlines]
     small = cv2.resize(canvas * farm.light, (SIDE, SIDE), interpolation=cv2.INTER_AREA)

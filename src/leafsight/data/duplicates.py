@@ -19,7 +19,7 @@ def copy_groups(thumbnails: Sequence[bytes]) -> list[int]:
     hashes = np.array([_perceptual_hash(grey) for grey in greys], np.uint64)
     groups = list(range(len(greys)))
     for index, grey in enumerate(greys):
-        for earlier in np.flatnonzero(np.bitwise_count(hashes[:index] ^ hashes[index]) <= _MOST_BITS_APART):
+        for earlier in np.flatnonzero(np.bitwise_count(hashes[:index] ^ hashes[index]) <= _MOST_BITS_APART).tolist():
             if thumbnails[index] == thumbnails[earlier] or _ssim(grey, greys[earlier]) >= _LEAST_SSIM:
                 groups[index] = groups[earlier]
                 break

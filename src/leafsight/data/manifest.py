@@ -74,7 +74,7 @@ def _parse(file: Path) -> tuple[dict[str, Any], dict[str, str]]:
         raise InputError(f"{file}:{line}: not valid YAML ({error.problem}). Mend that line.") from None
     except (yaml.YAMLError, RecursionError):
         raise InputError(f"{file}: not valid YAML. Save it as plain UTF-8 text.") from None
-    if not isinstance(entries, dict):
+    if root is None or not isinstance(entries, dict):
         raise InputError(f"{file}: expected keys such as 'names' and 'train', one a line.")
     places: dict[str, str] = {}
     for key, _ in root.value:
@@ -107,4 +107,6 @@ def _find(entry: str, roots: list[Path], place: str) -> Path:
     for candidate in candidates:
         if candidate.exists():
             return candidate
-    raise InputError(f"{place}: {candidates[0]} does not exist. Correct the path; it starts from the data.yaml's folder.")
+    raise InputError(
+        f"{place}: {candidates[0]} does not exist. Correct the path; it starts from the data.yaml's folder."
+    )

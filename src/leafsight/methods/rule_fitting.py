@@ -27,7 +27,9 @@ def folds(photos: Sequence[Photo]) -> Iterator[Array]:
 def fit_linear(inputs: Array, truth: Array, strength: float) -> tuple[Array, Array, Array]:
     """Logistic regression in which every class weighs the same. Returns the classes, and weights and a bias each."""
     mean, spread = inputs.mean(0), inputs.std(0) + 0.1 * inputs.std(0).mean() + 1e-6
-    fit = LogisticRegression(C=1 / strength, class_weight="balanced", max_iter=2000).fit((inputs - mean) / spread, truth)
+    fit = LogisticRegression(C=1 / strength, class_weight="balanced", max_iter=2000).fit(
+        (inputs - mean) / spread, truth
+    )
     weights, biases = fit.coef_ / spread, fit.intercept_
     if len(fit.classes_) == 2:
         weights, biases = np.vstack([-weights, weights]) / 2, np.concatenate([-biases, biases]) / 2

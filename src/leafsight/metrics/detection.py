@@ -66,7 +66,7 @@ def map50(matches: Matches, photo_weights: Array) -> float:
 def detection_scores(matches: Matches, names: Sequence[str]) -> dict[str, Any]:
     """In points, over the classes that are annotated. Precision and recall count boxes of BOX_CONFIDENCE or more."""
     by_class = {}
-    for kind in np.flatnonzero(labelled := matches.labels.sum(0)):
+    for kind in np.flatnonzero(labelled := matches.labels.sum(0)).tolist():
         hits, scores = matches.hits[matches.classes == kind], matches.scores[matches.classes == kind]
         curves = [_precision_at_recalls(column, np.ones(len(hits)), labelled[kind]) for column in hits.T]
         above = np.searchsorted(-scores, -GRID, side="right")

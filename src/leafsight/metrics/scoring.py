@@ -27,7 +27,9 @@ def look_at(
     """Each photo's scores for the rule, and its boxes."""
     with progress_bar() as bar:
         starts = bar.track(range(0, len(photos), CHUNK), description="Diagnosing")
-        seen = [each for start in starts for each in model.look(read(photos[start : start + CHUNK], model.reading_size))]
+        seen = [
+            each for start in starts for each in model.look(read(photos[start : start + CHUNK], model.reading_size))
+        ]
     return np.stack([each.scores for each in seen]), [each.boxes for each in seen]
 
 

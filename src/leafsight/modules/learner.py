@@ -22,7 +22,7 @@ class Learner(LightningModule):
     def __init__(self, net: Network, optimizer: OptimizerSettings | None, frozen: Sequence[nn.Module] = ()) -> None:
         """Without an `optimizer` it only predicts. `frozen` layers stay in eval mode."""
         super().__init__()
-        self.net: Any = net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.net: Any = net.to(memory_format=torch.channels_last)
         self.settings = optimizer
         self.average = ModelEmaV3(net, optimizer.average_decay, use_warmup=True) if optimizer else None
         self.frozen = list(frozen)

@@ -17,7 +17,7 @@ def coverage(anchors: Array, sizes: Array, anchor_ratio: float) -> float:
 def fit_anchors(sizes: Array, zoom: tuple[float, float], shape: tuple[int, ...]) -> Array:
     """Cluster the sizes that training will see. In logarithms, because the assignment compares ratios."""
     rng = np.random.default_rng(0)
-    seen = np.log(rng.choice(sizes, _SAMPLES)) + rng.uniform(*sorted(np.log(zoom)), (_SAMPLES, 1))
+    seen = np.log(rng.choice(sizes, _SAMPLES)) + np.log(rng.uniform(min(zoom), max(zoom), (_SAMPLES, 1)))
     seen += rng.normal(0, 0.05, seen.shape)  # Boxes of a single size still give distinct anchors.
     centres = KMeans(shape[0] * shape[1], n_init=1, random_state=0).fit(seen).cluster_centers_
     return np.exp(centres[np.argsort(centres.sum(1))]).reshape(shape).round(1).astype(np.float32)

@@ -63,5 +63,3 @@ def create_timm(name: str, **arguments: Any) -> Any:
 
 def normalise_for(body: Any) -> Normalise:
     return Normalise(body.pretrained_cfg["mean"], body.pretrained_cfg["std"])
-
-

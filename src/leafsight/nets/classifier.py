@@ -23,5 +23,10 @@ class PhotoClassifier(Network):
     def classify(self, images: Tensor) -> Tensor:
         return self(network_input(images)).float()
 
+    def traced(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
+        body: Any = self.backbone
+        features = body.forward_features(self.normalise(network_input(images))).detach().requires_grad_()
+        return [features], body.forward_head(features)
+
     def architecture(self) -> dict[str, Any]:
         return {"family": "classifier", **self.arguments}

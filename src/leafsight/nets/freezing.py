@@ -30,7 +30,9 @@ def freeze(backbone: nn.Module, stride: int, depthwise: bool, side: int = _PROBE
         backbone.train()
         for hook in hooks:
             hook.remove()
-    filters = [layer for layer in backbone.modules() if depthwise and isinstance(layer, nn.Conv2d) and _depthwise(layer)]
+    filters = [
+        layer for layer in backbone.modules() if depthwise and isinstance(layer, nn.Conv2d) and _depthwise(layer)
+    ]
     for layer in (*early, *filters):
         for parameter in layer.parameters(recurse=False):
             parameter.requires_grad_(False)

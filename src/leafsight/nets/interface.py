@@ -25,6 +25,10 @@ class Network(nn.Module, ABC):
     def architecture(self) -> dict[str, Any]:
         """The `family` and the arguments that build this network again."""
 
+    @abstractmethod
+    def traced(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
+        """For heat maps of one photo: inner feature maps, and the scores [places, classes] that follow from them."""
+
 
 class DetectionNetwork(Network):
     @abstractmethod

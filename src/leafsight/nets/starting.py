@@ -68,8 +68,6 @@ def _pretrained_timm(name: str, start: StartingWeights, **arguments: Any) -> Any
 
 
 def start_detector(model: DetectorSettings, classes: int, start: StartingWeights) -> Yolo:
-    if model.backbone != OWN_BACKBONE and model.levels != 3:
-        raise InputError("model.levels: timm backbones stop at stride 32. Use model.levels=3, or model=yolov5n6.")
     shape = (model.backbone, model.width, model.depth, model.levels)
     net = Yolo(classes, *shape)
     if isinstance(net.backbone, TimmFeatures):

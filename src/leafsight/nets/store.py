@@ -32,6 +32,13 @@ def build(architecture: dict[str, Any], **changes: Any) -> Network:
     return FAMILIES[architecture["family"]](**arguments | changes)
 
 
+def measure(architecture: dict[str, Any], classes: int) -> tuple[int, int]:
+    """The stride and the number of parameters, without allocating them."""
+    with torch.device("meta"):
+        net = build(architecture, classes=classes)
+    return net.stride, describe(net)["parameters"]
+
+
 def save_weights(net: Network, folder: Path) -> None:
     (folder / WEIGHTS).write_bytes(save({name: tensor.contiguous() for name, tensor in net.state_dict().items()}))
 
@@ -60,7 +67,7 @@ class TorchBackend:
             convolution, norm, _ = block
             assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
             block[0], block[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
-        self.net.to(self.device, memory_format=torch.channels_last)
+        self.net.to(self.device).to(memory_format=torch.channels_last)
         self.stride: int = self.net.stride
 
     @torch.inference_mode()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from leafsight.core.boxes import Boxes
+from leafsight.core.errors import InputError
 from leafsight.core.settings import LossSettings
 from leafsight.nets.backbones import OWN_BACKBONE, CspDarknet, TimmFeatures
 from leafsight.nets.blocks import ConvBlock, CrossStage, PyramidPool, scaled_depth, scaled_width
@@ -62,6 +63,8 @@ class Yolo(DetectionNetwork):
 
     def __init__(self, classes: int, backbone: str, width: float, depth: float, levels: int) -> None:
         super().__init__()
+        if backbone != OWN_BACKBONE and levels != 3:
+            raise InputError("model.levels: timm backbones stop at stride 32. Use model.levels=3, or model=yolov5n6.")
         self.arguments = {"classes": classes, "backbone": backbone, "width": width, "depth": depth, "levels": levels}
         self.strides = [8 << level for level in range(levels)]
         self.stride = self.strides[-1]
@@ -79,7 +82,10 @@ class Yolo(DetectionNetwork):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """Logits, [photos, rows, columns, anchors, 5 + classes] a level."""
-        maps = self.neck(self.backbone(x))
+        return self._logits(self.backbone(x))
+
+    def _logits(self, features: list[Tensor]) -> list[Tensor]:
+        maps = self.neck(features)
         return [
             predict(each).permute(0, 2, 3, 1).unflatten(3, (ANCHORS_A_LEVEL, -1))
             for predict, each in zip(self.head, maps, strict=True)
@@ -92,6 +98,11 @@ class Yolo(DetectionNetwork):
         levels = [level.float().cpu().numpy() for level in self(network_input(images))]
         anchors = self.anchors.cpu().numpy()
         return [decode_yolo(photo, anchors, self.strides) for photo in zip(*levels, strict=True)]
+
+    def traced(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
+        features = [each.detach().requires_grad_() for each in self.backbone(network_input(images))]
+        activated = torch.cat([level.flatten(0, 3) for level in self._logits(features)]).sigmoid()
+        return features, activated[:, 4:5] * activated[:, 5:]
 
     def head_rows(self, level: int) -> tuple[Tensor, Tensor]:
         """Views of a level's weights and biases, as [anchors, 5 + classes, …]."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from leafsight.core.boxes import Array
 from leafsight.core.records import Photo
-from leafsight.core.settings import Settings
+from leafsight.core.settings import ClassifierSettings, Settings
 from leafsight.runtime.photos import fitted
 
 _SMALL_BOX_PIXELS = 12  # The lower quartile of the boxes should be at least this large.
@@ -17,7 +17,7 @@ _CPU_PIXELS, _GPU_PIXELS = 0.9e9, 2e11  # Seen in one training.
 _CPU_PARAMETERS = 8e6  # A larger network gets a shorter run on a CPU.
 _LEAST_EPOCHS, _MOST_EPOCHS = 8, 100
 _CPU_SAMPLES = 14_000  # The most in one training, however small they are.
-_LEAST_STEPS_AN_EPOCH = 16
+_BATCH_BY_PHOTOS = ((5000, 64), (500, 16), (0, 8))  # Few photos need the steps of a small batch.
 _BYTES_A_PIXEL = 0.6  # Of saved activations, times the root of the parameter count.
 
 
@@ -49,8 +49,17 @@ def box_sizes(photos: Sequence[Photo], image_size: int) -> Array:
     return np.concatenate([p.boxes.sizes * fitted(p.width, p.height, image_size) for p in photos if p.boxes])
 
 
-def plan_detector(settings: Settings, photos: Sequence[Photo], stride: int, parameters: int, machine: Machine) -> Plan:
+def plan_detector(
+    settings: Settings,
+    photos: Sequence[Photo],
+    stride: int,
+    parameters: int,
+    machine: Machine,
+    inherited_size: int | None = None,
+) -> Plan:
     size = settings.data.image_size
+    if size == "auto" and inherited_size:
+        size = inherited_size
     if size == "auto":
         least, most = _GPU_SIZES if machine.device == "cuda" else _CPU_SIZES
         small_box = np.percentile(np.sqrt(box_sizes(photos, 1000).prod(1)), 25) / 1000
@@ -61,16 +70,33 @@ def plan_detector(settings: Settings, photos: Sequence[Photo], stride: int, para
     canvas = max(_round_up(width, stride), 2 * stride), max(_round_up(height, stride), 2 * stride)
     batch = settings.data.batch_size
     if batch == "auto":
-        fits = machine.memory_gb * 1e9 / (math.prod(canvas) * _BYTES_A_PIXEL * math.sqrt(parameters))
-        wanted = min(fits, max(len(photos) / _LEAST_STEPS_AN_EPOCH, 8), 64 if len(photos) > 5000 else 16)
-        batch = 2 ** int(math.log2(max(wanted, 2)))
+        wanted = next(batch for least, batch in _BATCH_BY_PHOTOS if len(photos) >= least)
+        batch = _fitting_batch(wanted, math.prod(canvas), parameters, machine)
     epochs = settings.trainer.max_epochs
     if epochs == "auto":
-        epochs = affordable_epochs(len(photos), math.prod(canvas), parameters, machine)
+        epochs = _affordable_epochs(len(photos), math.prod(canvas), parameters, machine)
     return Plan(size, canvas, batch, epochs, machine.device, machine.precision)
 
 
-def affordable_epochs(photos: int, pixels: int, parameters: int, machine: Machine) -> int:
+def plan_classifier(
+    settings: Settings, model: ClassifierSettings, photos: int, parameters: int, machine: Machine
+) -> Plan:
+    size = model.image_size if settings.data.image_size == "auto" else settings.data.image_size
+    batch = settings.data.batch_size
+    if batch == "auto":
+        batch = _fitting_batch(model.batch_size, size * size, parameters, machine)
+    epochs = model.epochs if settings.trainer.max_epochs == "auto" else settings.trainer.max_epochs
+    if epochs == "auto":  # A label a photo is learnt sooner than its boxes.
+        epochs = _affordable_epochs(photos, size * size, parameters, machine) // 2
+    return Plan(size, (size, size), batch, epochs, machine.device, machine.precision)
+
+
+def _fitting_batch(wanted: int, pixels: int, parameters: int, machine: Machine) -> int:
+    fits = machine.memory_gb * 1e9 / (pixels * _BYTES_A_PIXEL * math.sqrt(parameters))
+    return 2 ** int(math.log2(max(fits, 2))) if fits < wanted else wanted
+
+
+def _affordable_epochs(photos: int, pixels: int, parameters: int, machine: Machine) -> int:
     if machine.device == "cuda":
         return int(np.clip(_GPU_PIXELS / (photos * pixels), 3 * _LEAST_EPOCHS, _MOST_EPOCHS))
     weight = max(1, parameters / _CPU_PARAMETERS)

@@ -58,7 +58,7 @@ def suppress(boxes: Boxes, threshold: float = SUPPRESSION_IOU) -> Boxes:
         rivals = np.concatenate([kept, block])
         clash = iou(boxes.xyxy[rivals], boxes.xyxy[block]) > threshold
         clash &= boxes.classes[rivals, None] == boxes.classes[block]
-        beaten = clash[: len(kept)].any(0)
+        beaten: Any = clash[: len(kept)].any(0)
         within = np.triu(clash[len(kept) :], 1)
         for index in np.flatnonzero(within.any(1) & ~beaten):
             if not beaten[index]:

@@ -15,6 +15,7 @@ from PIL import Image
 
 from leafsight.core.boxes import Array, Boxes
 from leafsight.core.errors import InputError, PhotoError
+from leafsight.core.records import Classes
 from leafsight.runtime.card import Card
 from leafsight.runtime.detection import find_boxes, require_finite
 from leafsight.runtime.photos import PhotoSource, Picture, find_photos, fitted, is_blank, read_photo, resize
@@ -134,13 +135,17 @@ class Model:
         diagnosis = classes.diagnoses[choices[0]]
         blank = is_blank(picture.pixels)
         confidence = 0.0 if blank else round(float(confidences[0]), 4)
-        shown = seen.boxes[seen.boxes.scores >= BOX_CONFIDENCE].scaled(picture.width, picture.height)
-        findings = tuple(
-            Finding(classes.names[kind], round(float(score), 4), tuple(round(float(edge), 1) for edge in corners))
-            for corners, kind, score in zip(shown.xyxy, shown.classes, shown.scores, strict=True)
-        )
+        findings = findings_of(seen.boxes, classes, picture.width, picture.height)
         others = dict.fromkeys(box.name for box in findings if box.name in classes.diseases and box.name != diagnosis)
         return Diagnosis(name, diagnosis, confidence, blank or confidence < 1 - error_rate, tuple(others), findings)
+
+
+def findings_of(boxes: Boxes, classes: Classes, width: int, height: int) -> tuple[Finding, ...]:
+    shown = boxes[boxes.scores >= BOX_CONFIDENCE].scaled(width, height)
+    return tuple(
+        Finding(classes.names[kind], round(float(score), 4), tuple(round(float(edge), 1) for edge in corners))
+        for corners, kind, score in zip(shown.xyxy, shown.classes, shown.scores, strict=True)
+    )
 
 
 def _gated(own: Evidence, gate: Evidence) -> Evidence:

@@ -16,7 +16,7 @@ Image.init()
 pillow_heif.register_heif_opener()
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif", ".avif"}
-FORMATS = [name for name in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF", "AVIF") if name in Image.OPEN]
+FORMATS: list[str] = [name for name in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF", "AVIF") if name in Image.OPEN]
 PAD = 114
 
 PhotoSource = str | os.PathLike[str] | Image.Image | Array

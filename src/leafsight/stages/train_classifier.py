@@ -37,7 +37,14 @@ def train_classifier(
     card = Card(describe(net), classes, plan.image_size, starting_weights=start.provenance)
     frozen = freeze(net.backbone, model.freeze_stride, model.freeze_depthwise) if start.provenance.given else []
     plain_adam = OptimizerSettings(
-        name="adamw", lr=model.lr, backbone_lr=1, final_lr=1, momentum=0.9, weight_decay=0, warmup=0, average_decay=0.999
+        name="adamw",
+        lr=model.lr,
+        backbone_lr=1,
+        final_lr=1,
+        momentum=0.9,
+        weight_decay=0,
+        warmup=0,
+        average_decay=0.999,
     )
     work.photos.hold([*photos, *val], plan.image_size)
     weights = balanced_weights(photos, model.augment.balance)

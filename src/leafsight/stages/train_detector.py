@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from leafsight.core.records import Classes, Photo
@@ -36,7 +37,6 @@ class Recipe:
     callbacks: Sequence[Part]
     seed: int
     extra_share: float | None = None  # Of an epoch, for the extra photos. None: they count like the others.
-    keep_last: bool = False
 
 
 def train_detector(
@@ -59,16 +59,18 @@ def train_detector(
     card = Card(describe(net), classes, plan.image_size, starting_weights=provenance)
     frozen = freeze(net.backbone, recipe.model.freeze_stride, recipe.model.freeze_depthwise) if provenance.given else []
 
-    weights, count = balanced_weights(photos, recipe.augment.balance), len(photos)
-    if extra and recipe.extra_share is not None:
-        weights[: len(boxed)] = (1 - recipe.extra_share) * balanced_weights(boxed, recipe.augment.balance)
-        weights[len(boxed) :] = recipe.extra_share * balanced_weights(extra, recipe.augment.balance)
-        count = len(boxed)
+    share = len(extra) / len(photos) if recipe.extra_share is None else recipe.extra_share
+    balance = recipe.augment.balance
+    weights = np.append((1 - share) * balanced_weights(boxed, balance), share * balanced_weights(extra, balance))
     work.photos.hold([*photos, *val], plan.image_size)
     samples = BoxedSamples(photos, weights, work.photos, plan.image_size, plan.canvas, recipe.augment, recipe.seed)
+    # Going on from a model, an epoch costs what the baseline's did, and the last is kept:
+    # val shows the old farms alone, and would prefer the epoch that changed least.
+    onwards = isinstance(recipe.start, Path)
+    count = len(boxed if onwards else photos)
     loader = training_loader(samples, count, plan.batch_size, collate_scenes, work.workers, work.device)
     detector = Detector(net, classes, recipe.loss, recipe.optimizer, frozen)
-    fit(out, work, detector, card, loader, val, plan, recipe.callbacks, recipe.keep_last)
+    fit(out, work, detector, card, loader, val, plan, recipe.callbacks, keep_last=onwards)
 
 
 def _started(recipe: Recipe, start: StartingWeights, classes: Classes, boxed: Sequence[Photo]) -> DetectionNetwork:
@@ -84,6 +86,8 @@ def _started(recipe: Recipe, start: StartingWeights, classes: Classes, boxed: Se
 def _continued(folder: Path, card: Card, classes: Classes) -> DetectionNetwork:
     earlier, net = load_network(folder, card), build(card.architecture, classes=len(classes.names))
     assert isinstance(earlier, DetectionNetwork) and isinstance(net, DetectionNetwork)
-    known = {ours: theirs for ours, name in enumerate(classes.names) if (theirs := card.classes.index(name)) is not None}
+    known = {
+        ours: theirs for ours, name in enumerate(classes.names) if (theirs := card.classes.index(name)) is not None
+    }
     net.take_weights(earlier, known)
     return net

@@ -1,7 +1,7 @@
 """Models with their decision rules, as strategies compare them on `select`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from leafsight.core.boxes import Array, Boxes
@@ -13,6 +13,8 @@ from leafsight.runtime.card import Card
 from leafsight.runtime.rule import Rule
 from leafsight.stages.predict import predict, read_evidence
 from leafsight.strategies.run import Run
+
+Rival = Callable[[str, Sequence[Photo]], Answers]  # From a role and its photos.
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,20 @@ class Outcome:
     """What a strategy returns. The first model is the reference that the others are compared with."""
 
     models: Sequence[Candidate]
-    rivals: Sequence[tuple[str, dict[str, Answers]]] = ()  # Scored by role, but with no model to publish.
     published: Candidate | None = None  # None: the best on `select`.
+    because: str = "no model scores higher on select"
+    select: list[Photo] | None = None  # What is left of `select` to score on, if some of it was trained on.
+    rivals: Mapping[str, Rival] = field(default_factory=dict)  # Scored too, but with no model to publish.
+
+    @property
+    def chosen(self) -> Candidate:
+        return self.published or best(self.models)
 
 
 def best(candidates: Sequence[Candidate]) -> Candidate:
-    """A tie goes to the later model, which has seen more healthy photos."""
-    return max(reversed(candidates), key=lambda candidate: candidate.score)
+    """A tie goes to the later model, which has seen more healthy photos, but one model keeps its first name."""
+    top = max(reversed(candidates), key=lambda candidate: candidate.score)
+    return next(each for each in candidates if (each.folder, each.card) == (top.folder, top.card))
 
 
 def evidence(
@@ -66,3 +75,10 @@ def judge(
     rule, choice, confidence = cross_fit(plain, scores, truth_of(photos, card.classes), photos, fitted)
     answers = Answers(photos, card.classes, choice, confidence)
     return Candidate(name, folder, replace(card, rule=rule, scales=scales), answers)
+
+
+def taken_as_is(run: Run, name: str, folder: Path, photos: Sequence[Photo]) -> Candidate:
+    """A published model, with the rule that it came with."""
+    card = Card.read(folder)
+    scores, _ = evidence(run, f"evaluate {name} on select", folder, card.scales, photos)
+    return Candidate(name, folder, card, Answers(photos, card.classes, *card.rule.decide(scores)))

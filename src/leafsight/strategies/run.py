@@ -8,22 +8,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from leafsight.core.console import console
 from leafsight.core.errors import InputError
 from leafsight.core.records import Photo
-from leafsight.core.settings import ClassifierSettings, DetectorSettings, Settings
+from leafsight.core.settings import ClassifierSettings, Continuation, DetectorSettings, Settings
 from leafsight.data.dataset import Dataset
 from leafsight.data.photo_cache import PhotoCache
 from leafsight.methods.mining import HardSample, as_training_photos
 from leafsight.methods.selection import Selection
 from leafsight.nets.hardware import choose_device, choose_precision, memory_gb
 from leafsight.nets.starting import StartingWeights, find_weights
-from leafsight.nets.store import describe
-from leafsight.nets.yolo import Yolo
+from leafsight.nets.store import measure
 from leafsight.pipeline.cache import StageCache
 from leafsight.pipeline.plan import Machine, Plan, plan_detector
+from leafsight.runtime.card import Card
 from leafsight.stages.fitting import MODEL
 from leafsight.stages.mine import mine, read_samples
 from leafsight.stages.select import read_selections, select
@@ -61,10 +59,12 @@ class Run:
     @cached_property
     def recipe(self) -> Recipe:
         model = self.detector_settings()
-        with torch.device("meta"):
-            net = Yolo(len(self.data.classes.names), model.backbone, model.width, model.depth, model.levels)
-        plan = plan_detector(self.settings, self.data.train, net.stride, describe(net)["parameters"], self.machine)
-        return self.recipe_from(self.starting_weights(model), plan)
+        shape = model.model_dump(include={"family", "backbone", "width", "depth", "levels"})
+        return self.recipe_from(self.starting_weights(model), self.plan_for(shape))
+
+    def plan_for(self, architecture: dict[str, Any], image_size: int | None = None) -> Plan:
+        stride, parameters = measure(architecture, len(self.data.classes.diseases))
+        return plan_detector(self.settings, self.data.train, stride, parameters, self.machine, image_size)
 
     def recipe_from(self, start: StartingWeights | Path, plan: Plan) -> Recipe:
         own = self.settings
@@ -88,6 +88,18 @@ class Run:
         if not self.data.boxed:
             raise InputError("train or val has classes but no boxes. Give box labels, or use strategy=classifier.")
         return model
+
+    def continuing(self, model: Path, settings: Continuation, rounds: int = 1) -> Recipe:
+        """One of `rounds` short trainings onwards from `model`."""
+        card = Card.read(model)
+        plan = self.plan_for(card.architecture, card.image_size)
+        recipe = self.recipe_from(model, plan)
+        return replace(
+            recipe,
+            plan=replace(plan, epochs=max(1, int(plan.epochs * settings.epochs / rounds))),
+            optimizer=recipe.optimizer.model_copy(update={"lr": recipe.optimizer.lr * settings.lr}),
+            augment=settings.augment,
+        )
 
     def require_healthy(self) -> None:
         if not self.data.healthy:

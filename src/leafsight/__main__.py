@@ -1,0 +1,3 @@
+from leafsight.cli.main import main
+
+main()

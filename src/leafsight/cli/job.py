@@ -1,0 +1,45 @@
+"""One job: read the data, follow the strategy, publish the best model and report."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from hydra.errors import HydraException
+from hydra.utils import instantiate
+
+from leafsight.core.console import console
+from leafsight.core.errors import InputError
+from leafsight.core.files import write_json
+from leafsight.core.settings import Settings
+from leafsight.data.dataset import load_dataset
+from leafsight.data.demo import write_demo
+from leafsight.pipeline.cache import StageCache
+from leafsight.pipeline.publish import check_destination, publish
+
+
+def run_job(settings: Settings, out: Path) -> None:
+    check_destination(out / "model")
+    cache = StageCache(Path(settings.cache_dir).expanduser().absolute())
+    path = settings.data.path
+    source = Path(path).expanduser() if path else cache.run("demo data", write_demo, settings.data.demo_photos)
+    data = load_dataset(source, cache.root / "photos.sqlite")
+    for note in data.notes:
+        console.print(f"Note: {note}", style="yellow")
+
+    # Only now, so that a fault in the data is reported without waiting for torch.
+    from leafsight.report.page import write_page
+    from leafsight.report.table import print_run
+    from leafsight.strategies.run import Run
+    from leafsight.strategies.summary import summarise
+
+    run = Run(settings, data, cache)
+    try:
+        strategy = instantiate(settings.strategy, _partial_=True, _convert_="all", _recursive_=False)
+    except HydraException as error:
+        raise InputError(f"strategy: {str(error).splitlines()[0]}") from None
+    outcome = strategy(run)
+    publish(outcome.chosen.folder, outcome.chosen.card, out / "model")
+    summary, gallery = summarise(run, outcome)
+    summary["stages"] = [asdict(record) for record in cache.records]
+    write_json(out / "summary.json", summary)
+    write_page(summary, gallery, out / "report.html")
+    print_run(summary, out)

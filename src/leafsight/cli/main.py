@@ -1,0 +1,70 @@
+"""The `leafsight` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from leafsight.cli.failures import plain_failures
+
+app = typer.Typer(
+    help="Train plant-disease detectors, and diagnose photos with them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+ModelPath = Annotated[Path, Argument(help="A model/ folder, or a run's folder.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
+
+
+@app.command()
+def train() -> None:
+    """Train a model. Takes Hydra overrides, such as data.path=beans/ strategy=hsrem."""
+    from leafsight.cli.train import main
+
+    sys.argv[:2] = ["leafsight train"]
+    main()
+
+
+@app.command()
+def diagnose(
+    model: ModelPath,
+    photos: Annotated[list[Path], Argument(help="Photos, or folders to search.")],
+    csv: Annotated[Path | None, Option(help="Write a row for each photo to this file.")] = None,
+    json: Annotated[Path | None, Option(help="Write the diagnoses and their boxes to this file.")] = None,
+    draw: Annotated[Path | None, Option(help="Write each photo with its boxes into this folder.")] = None,
+    explain: Annotated[Path | None, Option(help="Write a Grad-CAM++ heat map of each photo into this folder.")] = None,
+    error_rate: Annotated[
+        float, Option(min=0, max=1, help="A diagnosis more likely than this to be wrong is unsure.")
+    ] = 0.2,
+    device: Device = "auto",
+) -> None:
+    """Diagnose photos. Exits 1 if one can't be read."""
+    from leafsight.cli.diagnose import diagnose_photos
+
+    with plain_failures():
+        diagnose_photos(model, photos, csv, json, draw, explain, error_rate, device)
+
+
+@app.command()
+def evaluate(
+    model: ModelPath,
+    data: Annotated[Path, Argument(help="A data.yaml or its folder, a folder of class folders, or a CSV.")],
+    json: Annotated[Path | None, Option(help="Write every figure to this file.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Score a model on labelled photos: a dataset's val, select and test."""
+    from leafsight.cli.evaluate import evaluate_model
+
+    with plain_failures():
+        evaluate_model(model, data, json, device)
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["train"]:  # Its arguments are Hydra's to parse.
+        train()
+    else:
+        app()

@@ -1,0 +1,118 @@
+"""Checking a training command before any of its jobs starts."""
+
+import re
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_module
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
+
+from leafsight.core.errors import InputError, suggest
+from leafsight.core.settings import Settings
+
+CONFIGS = "leafsight.configs"
+_PATH_KEYS = ("data.path", "model.weights", "classifier.weights", "teacher", "cache_dir", "adapt.photos")
+_STRATEGY_KEYS = {
+    "mining",
+    "selection",
+    "classifier",
+    "teacher",
+    "auto",
+    "adapt",
+}  # Read only by the strategies that list them.
+_DETECTOR_KEYS = {"augment", "loss", "optimizer", "mining", "selection", "auto"}
+
+
+def quoted(argument: str) -> str:
+    """Hydra's grammar has no room for accents or brackets in a bare value, and paths often have them."""
+    key, _, value = argument.partition("=")
+    if key in (*_PATH_KEYS, "hydra.run.dir", "hydra.sweep.dir"):
+        try:
+            OverridesParser.create().parse_overrides([argument])
+        except OverrideParseException:
+            return key + "='" + value.replace("'", "\\'") + "'"
+    return argument
+
+
+def settings_from(config: DictConfig) -> Settings:
+    try:
+        return Settings.model_validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    except ValidationError as error:
+        faults = error.errors()
+        key = _key_at(faults[0]["loc"], config)
+        wanted = "; or ".join(fault["msg"] for fault in faults if _key_at(fault["loc"], config) == key)
+        raise InputError(f"{key}={faults[0]['input']}: {wanted}.") from None
+
+
+def check(overrides: Sequence[str], multirun: bool, config_dir: str | None) -> list[Settings]:
+    """The settings of every job."""
+    try:
+        parsed = OverridesParser.create().parse_overrides(list(overrides))
+    except OverrideParseException as error:
+        raise InputError(
+            f"Can't read '{error.override}'. Write key=value, and quote odd values: \"key='a b'\"."
+        ) from None
+    if not multirun and (swept := next((each for each in parsed if each.is_sweep_override()), None)):
+        raise InputError(f"{swept.input_line} has several values. Add -m to sweep them.")
+    search = [f"hydra.searchpath=['file://{Path(config_dir).absolute()}']"] if config_dir else []
+    with initialize_config_module(CONFIGS, version_base="1.3"):
+        jobs = [_compose([*search, *job]) for job in BasicSweeper.split_arguments(parsed, None)[0]]
+    for override in parsed:
+        key = override.key_or_group
+        if not override.is_delete() and not any(_reads(job, key) for job in jobs):
+            strategy = jobs[0].strategy["_target_"].rpartition(".")[2]
+            raise InputError(
+                f"{override.input_line}: no job of this command reads it (strategy={strategy}, "
+                f"model={jobs[0].model.name}). Remove it, or choose a strategy and a model that use it."
+            )
+    return jobs
+
+
+def _reads(job: Settings, key: str) -> bool:
+    group = key.partition(".")[0]
+    if key == "data.demo_photos":
+        return job.data.path is None
+    if job.model.family == "classifier" and group in _DETECTOR_KEYS:
+        return False
+    return group not in _STRATEGY_KEYS or group in job.reads
+
+
+def _compose(overrides: list[str]) -> Settings:
+    try:
+        return settings_from(compose("config", overrides))
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        raise InputError(f"{group}={name}: no such choice. {suggest(name, error.options or [])}") from None
+    except HydraException as error:
+        if not (named := re.search(r"Could not override '([^']+)'", str(error))):
+            raise InputError(f"{str(error).splitlines()[0]}. Check it against --help.") from None
+        key = named[1]
+        groups = {entry.name for entry in files(CONFIGS).iterdir() if entry.is_dir() and entry.name[0] != "_"}
+        chosen = [override for override in overrides if override.partition("=")[0] in {*groups, "hydra.searchpath"}]
+        known = sorted({*_keys(OmegaConf.to_container(compose("config", chosen))), *groups})
+        same_ending = [name for name in known if name.endswith(f".{key}") and not name.startswith("classifier.")]
+        raise InputError(f"Unknown setting '{key}'. {suggest(key, same_ending or known)}") from None
+
+
+def _keys(node: Any, prefix: str = "") -> Iterator[str]:
+    for name, value in node.items():
+        yield from _keys(value, f"{prefix}{name}.") if isinstance(value, dict) else [prefix + name]
+
+
+def _key_at(location: Sequence[int | str], node: Any) -> str:
+    """Pydantic's location, without the names that it adds for the members of a union."""
+    names = []
+    for name in location:
+        if isinstance(node, DictConfig) and name in node:
+            names.append(str(name))
+            node = node[name]
+    return ".".join(names or map(str, location))

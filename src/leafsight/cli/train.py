@@ -1,0 +1,41 @@
+"""`leafsight train`: Hydra's command line, checked first. Torch is imported only when a job starts."""
+
+import sys
+from pathlib import Path
+
+import hydra
+from hydra._internal.utils import get_args_parser
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from leafsight.cli.failures import plain_failures, show
+from leafsight.cli.overrides import CONFIGS, check, quoted, settings_from
+from leafsight.core.errors import InputError, LeafsightError
+
+
+def main() -> None:
+    arguments = [quoted(argument) for argument in sys.argv[1:]]
+    parser = get_args_parser()
+    # Hydra wants the overrides in one run, and users put -m and --cfg anywhere.
+    flags = parser.parse_intermixed_args(arguments)
+    sys.argv[1:] = [argument for argument in arguments if argument not in flags.overrides] + flags.overrides
+    if not (flags.hydra_help or flags.info or flags.shell_completion):
+        with plain_failures():
+            check(flags.overrides, flags.multirun, flags.config_dir)
+    failed = []
+
+    @hydra.main(f"pkg://{CONFIGS}", "config", version_base="1.3")
+    def job(config: DictConfig) -> None:
+        from leafsight.cli.job import run_job
+
+        with plain_failures():
+            try:
+                run_job(settings_from(config), Path(HydraConfig.get().runtime.output_dir))
+            except InputError:
+                raise
+            except LeafsightError as error:  # One diverged training doesn't end a sweep.
+                show(error)
+                failed.append(error)
+
+    job()
+    sys.exit(1 if failed else 0)

@@ -1,0 +1,4 @@
+# @package _global_
+strategy:
+  _target_: leafsight.strategies.adapt.adapt
+reads: [teacher, adapt]

@@ -1,0 +1,46 @@
+"""Grad-CAM++ (Chattopadhay et al., 2018), for detectors and classifiers."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from leafsight.core.boxes import Array
+from leafsight.core.errors import InputError
+from leafsight.core.records import HEALTHY
+from leafsight.nets.store import TorchBackend
+from leafsight.runtime.model import Model
+from leafsight.runtime.photos import fitted, letterbox, resize
+
+
+def heat_map(model: Model, pixels: Array, diagnosis: str) -> Array:
+    """Where the evidence for `diagnosis` lies, from 0 to 1, over the whole photo."""
+    if model.gate and diagnosis == HEALTHY:
+        return heat_map(model.gate, pixels, diagnosis)
+    backend, card = model.backend, model.card
+    assert isinstance(backend, TorchBackend)
+    side = card.image_size
+    width, height = fitted(pixels.shape[1], pixels.shape[0], side) if card.draws_boxes else (side, side)
+    image = letterbox(resize(pixels, (width, height)), backend.stride)
+    own = np.flatnonzero(card.classes.diagnosis_index == card.classes.diagnoses.index(diagnosis))
+    if not len(own):  # "Healthy" for lack of any box has no place in the photo.
+        return np.zeros((height, width), np.float32)
+    with torch.enable_grad():
+        features, scores = backend.net.traced(torch.from_numpy(image[None]).to(backend.device))
+        if features[0].ndim != 4:
+            raise InputError("Heat maps need a network with spatial feature maps, and this one has tokens.")
+        best = scores[:, own].amax(1)
+        # The best place, and every other that is at least half as strong: each lesion, not one of them.
+        gradients = torch.autograd.grad(best[best >= best.max() - best.max().abs() / 2].sum(), features)
+    maps = [_grad_cam_plus_plus(each.detach(), gradient) for each, gradient in zip(features, gradients, strict=True)]
+    heat = torch.cat([interpolate(each, image.shape[:2], mode="bilinear") for each in maps]).sum((0, 1))
+    heat = heat[:height, :width] - heat[:height, :width].min()
+    return (heat / heat.max().clamp(min=1e-12)).cpu().numpy()
+
+
+def _grad_cam_plus_plus(features: Tensor, gradients: Tensor) -> Tensor:
+    rising = gradients.relu()
+    # The paper's α = g² / (2g² + ΣA·g³), which assumes features that are never negative.
+    alpha = 1 / (2 + features.relu().sum((2, 3), keepdim=True) * rising)
+    weights = (alpha * rising).sum((2, 3), keepdim=True)
+    return (weights * features).sum(1, keepdim=True).relu()

@@ -1,0 +1,79 @@
+"""`report.html`: one file, with its pictures inside and no script."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from leafsight.report.plots import line_plot
+from leafsight.report.wording import Figures, answer, headline_role, points
+
+_LEARNING_CURVES = {
+    "train/loss": "training loss",
+    "val/map50": "mAP50 on val",
+    "val/false_alarms": "false alarms on held-out healthy photos",
+    "val/macro_f1": "macro-F1 on val",
+}
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    file: str
+    caption: str
+    pictures: Sequence[Image.Image]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    mined: Sequence[Exhibit]
+    mistakes: Sequence[Exhibit]
+
+
+def write_page(summary: Figures, gallery: Gallery, path: Path) -> None:
+    environment = Environment(
+        loader=PackageLoader("leafsight.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["jpeg"] = _jpeg
+    page = environment.get_template("page.html.j2").render(
+        summary=summary,
+        role=headline_role(summary),
+        answer=answer(summary),
+        gallery=gallery,
+        box_plots=_box_plots(summary["models"][summary["published"]]["val"].get("boxes")),
+        learning_plots=_learning_plots(summary["trainings"]),
+        points=points,
+    )
+    path.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _address(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _jpeg(image: Image.Image) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=82)
+    return _address("jpeg", buffer.getvalue())
+
+
+def _box_plots(boxes: Figures | None) -> dict[str, str]:
+    plots = {}
+    for across in ("recall", "confidence") if boxes else ():
+        curves = {name: each[f"precision_by_{across}"] for name, each in (boxes or {})["by_class"].items()}
+        lines = {name: (range(len(curve)), curve) for name, curve in curves.items()}
+        plots[f"Precision against {across}"] = _address("svg+xml", line_plot(lines, f"{across}, %", "precision, %"))
+    return plots
+
+
+def _learning_plots(trainings: dict[str, Figures]) -> dict[str, str]:
+    plots = {}
+    for key, label in _LEARNING_CURVES.items():
+        runs = {name: training["epochs"] for name, training in trainings.items() if key in training["epochs"][0]}
+        if runs:
+            lines = {name: ([e["epoch"] for e in epochs], [e[key] for e in epochs]) for name, epochs in runs.items()}
+            plots[label] = _address("svg+xml", line_plot(lines, "epoch", label))
+    return plots

@@ -1,0 +1,49 @@
+"""Photos with boxes or heat drawn on them."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from leafsight.core.boxes import Array
+from leafsight.core.records import HEALTHY, name_key
+from leafsight.runtime.model import Finding
+from leafsight.runtime.photos import Picture, resize
+
+LARGE, SMALL = 1024, 320
+_HEALTHY_COLOUR = "#56e0ff"
+_COLOURS = ("#ff5d5d", "#ffb000", "#ff7ad9", "#fff04d", "#c9a2ff", "#ffffff", "#ff8c42")
+_HEAT = np.array([(0, 0, 60), (90, 20, 130), (230, 60, 50), (255, 170, 0), (255, 255, 170)])
+
+
+def draw_findings(picture: Picture, findings: Sequence[Finding], caption: str = "") -> Image.Image:
+    image = Image.fromarray(picture.pixels)
+    pen = ImageDraw.Draw(image)
+    size = max(11, max(image.size) // 50)
+    font = ImageFont.load_default(size)
+
+    def write(text: str, x: float, y: float, colour: str) -> None:
+        length = pen.textlength(text := " ".join(text.split()), font) + 4
+        x = max(0, min(x, image.width - length))
+        pen.rectangle((x, y, x + length, y + size + 4), fill=colour)
+        pen.text((x + 2, y), text, fill="black", font=font)
+
+    for finding in reversed(findings):  # The most confident comes last, on top.
+        left, top, right, bottom = (edge * image.width / picture.width for edge in finding.xyxy)
+        healthy = name_key(finding.name) == HEALTHY
+        colour = _HEALTHY_COLOUR if healthy else _COLOURS[zlib.crc32(finding.name.encode()) % len(_COLOURS)]
+        pen.rectangle((left, top, right, bottom), outline=colour, width=max(2, size // 7))
+        if finding.name:
+            write(f"{finding.name} {finding.confidence:.2f}", left, max(0, top - size - 4), colour)
+    if caption:
+        write(caption, 0, image.height - size - 4, "white")
+    return image
+
+
+def overlay_heat(picture: Picture, heat: Array) -> Picture:
+    height, width = picture.pixels.shape[:2]
+    level = resize(heat.astype(np.float32), (width, height))
+    colours = np.stack([np.interp(level, np.linspace(0, 1, len(_HEAT)), channel) for channel in _HEAT.T], -1)
+    return replace(picture, pixels=(0.55 * picture.pixels + 0.45 * colours).astype(np.uint8))

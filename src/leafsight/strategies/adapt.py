@@ -1,0 +1,68 @@
+"""teacher → box the new farm's photos under their own classes → continue"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from leafsight.core.errors import InputError
+from leafsight.core.records import Photo
+from leafsight.data.dataset import load_labelled
+from leafsight.methods.mining import boxes_for_label
+from leafsight.pipeline.fingerprint import fingerprint
+from leafsight.runtime.card import Card, model_folder
+from leafsight.strategies.candidates import Outcome, evidence, judge, taken_as_is
+from leafsight.strategies.run import Run
+
+
+def adapt(run: Run) -> Outcome:
+    settings, data = run.settings.adapt, run.data
+    teacher = _teacher(run)
+    recipe = replace(run.continuing(teacher, settings), extra_share=settings.share)
+    photos = _new_photos(run)
+    classes = data.classes.with_healthy()
+    _, found = evidence(run, "box the new photos", teacher, (1.0,), photos)
+    boxed = [
+        photo if photo.boxes else replace(photo, boxes=boxes_for_label(boxes, classes.index(photo.label) or 0))
+        for photo, boxes in zip(photos, found, strict=True)
+    ]
+    trained_on = {photo.digest for photo in photos}
+    untouched = [photo for photo in data.select if photo.digest not in trained_on]
+    # Confidences are calibrated on photos that trained nothing, which must hold every class.
+    whole = {photo.label for photo in untouched} == {photo.label for photo in data.select}
+    held_out = untouched if whole else data.val + data.val_healthy
+    adapted = judge(run, "adapted", run.train_with("adapt", boxed, recipe), scales=settings.scales, photos=held_out)
+    because = f"it is the teacher fitted to {len(photos)} photos of the new farm"
+    return Outcome(
+        [taken_as_is(run, "teacher", teacher, held_out), adapted], adapted, because, untouched if whole else []
+    )
+
+
+def _teacher(run: Run) -> Path:
+    if run.settings.teacher is None:
+        raise InputError("strategy=adapt needs a model to start from. Add teacher=PATH, a run's folder or its model/.")
+    folder = model_folder(Path(run.settings.teacher).expanduser())
+    card, diseases = Card.read(folder), run.data.classes.diseases
+    if not card.draws_boxes or card.gated:
+        raise InputError(f"teacher={folder} is not a plain detector. Give a model of auto, baseline, hsm or hsrem.")
+    if card.classes.with_healthy() != run.data.classes.with_healthy():
+        raise InputError(
+            f"teacher={folder} knows {', '.join(card.classes.diseases)}, and the dataset names {', '.join(diseases)}. "
+            "Give the teacher's dataset as data.path, and the new farm's photos as adapt.photos."
+        )
+    return folder
+
+
+def _new_photos(run: Run) -> list[Photo]:
+    settings, data = run.settings.adapt, run.data
+    photos = data.select
+    if settings.photos:
+        photos, notes = load_labelled(Path(settings.photos).expanduser(), data.classes, data.test)
+        data.notes.extend(notes)
+    elif not data.select_is_own:
+        raise InputError(
+            "strategy=adapt needs the new farm's photos. Add 'select' to the data.yaml, or adapt.photos=PATH."
+        )
+    if not photos:
+        raise InputError(f"adapt.photos={settings.photos} holds only photos of test, which never train. Give others.")
+    shuffled = sorted(photos, key=lambda photo: fingerprint([run.settings.seed, photo.digest]))
+    by_class = ([photo for photo in shuffled if photo.label == label] for label in data.classes.diagnoses)
+    return [photo for own in by_class for photo in own[: settings.per_class]]

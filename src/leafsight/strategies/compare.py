@@ -1,0 +1,61 @@
+"""The paper's five systems, the cheap rivals of mining, `auto` and a linear classifier, sharing their stages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from leafsight.core.boxes import Array
+from leafsight.core.records import Photo
+from leafsight.methods.rule_fitting import fit_linear, folds
+from leafsight.metrics.scoring import Answers, truth_of
+from leafsight.runtime.rule import softmax
+from leafsight.stages.embed import FEATURES, embed
+from leafsight.stages.workspace import Part
+from leafsight.strategies.auto import auto
+from leafsight.strategies.candidates import Outcome, Rival, judge
+from leafsight.strategies.classifier import fit_classifier
+from leafsight.strategies.hsrem import hsrem
+from leafsight.strategies.run import Run
+from leafsight.strategies.two_stage import two_stage
+
+
+def compare(run: Run, rivals: dict[str, Any], auto_selection: dict[str, Any]) -> Outcome:
+    miners = {name: Part.checked(f"strategy.rivals.{name}", config) for name, config in rivals.items()}
+    selector = Part.checked("strategy.auto_selection", auto_selection)
+    baseline, gated = two_stage(run).models
+    models = [*hsrem(run).models, judge(run, "classifier", fit_classifier(run, "classifier", run.settings.classifier))]
+    models.append(gated)
+    for name, miner in miners.items():
+        models.append(judge(run, name, run.train(name, run.mine(f"mine {name}", baseline.folder, miner))))
+    models += auto(run, selector).models[1:]
+    return Outcome(models, rivals={"linear on select": linear_on_select(run)})
+
+
+def linear_on_select(run: Run) -> Rival:
+    """No detector and no boxes: logistic regression on frozen features. It learns the farms of `select` by heart."""
+    model, classes, select = run.settings.classifier, run.data.classes, run.data.select
+
+    def features(role: str, photos: Sequence[Photo]) -> Array:
+        return np.load(
+            run.cache.run(f"embed {role}", embed, run.work(), model, run.starting_weights(model), photos) / FEATURES
+        )
+
+    known, truth = features("select", select).astype(float), truth_of(select, classes)
+
+    def chances(used: Array, inputs: Array) -> Array:
+        result = np.zeros((len(inputs), len(classes.diagnoses)))
+        if len(set(truth[used])) < 2:
+            result[:, truth[0]] = 1
+        else:
+            fitted, weights, biases = fit_linear(known[used], truth[used], strength=10.0)
+            result[:, fitted] = softmax(inputs @ weights.T + biases)
+        return result
+
+    def answer(role: str, photos: Sequence[Photo]) -> Answers:
+        result = chances(np.ones(len(select), bool), features(role, photos))
+        for held in folds(select) if role == "select" else ():
+            result[held] = chances(~held, known[held])
+        return Answers(photos, classes, result.argmax(1), result.max(1))
+
+    return answer

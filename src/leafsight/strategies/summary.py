@@ -1,0 +1,70 @@
+"""The last step of every strategy: each model's figures on val, select and test. Nothing is chosen here."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from leafsight.core.files import read_json
+from leafsight.core.records import Photo
+from leafsight.metrics.scoring import Answers, paired_gain, score_boxes, score_diagnoses
+from leafsight.report.page import Gallery
+from leafsight.stages.fitting import TRAINING
+from leafsight.strategies.candidates import Candidate, Outcome, evidence
+from leafsight.strategies.gallery import mined_exhibits, mistake_exhibits
+from leafsight.strategies.run import Run
+
+FORMAT_VERSION = 1
+
+
+def summarise(run: Run, outcome: Outcome) -> tuple[dict[str, Any], Gallery]:
+    data, chosen = run.data, outcome.chosen
+    roles = {
+        "val": data.val + data.val_healthy,
+        "select": data.select if outcome.select is None else outcome.select,
+        "test": data.test,
+    }
+    roles = {role: photos for role, photos in roles.items() if photos}
+    answers: dict[str, dict[str, Answers]] = {model.name: {} for model in outcome.models}
+    boxes = {}
+    for model in outcome.models:
+        for role, photos in roles.items():
+            answers[model.name][role], boxes[model.name, role] = _answers(run, model, role, photos)
+    for name, rival in outcome.rivals.items():
+        answers[name] = {role: rival(role, photos) for role, photos in roles.items()}
+
+    reference = outcome.models[0].name
+    models: dict[str, Any] = {name: {} for name in answers}
+    for name, by_role in answers.items():
+        for role, given in by_role.items():
+            gain = None if name == reference else paired_gain(given, answers[reference][role])
+            models[name][role] = score_diagnoses(given) | {"boxes": boxes.get((name, role)), "gain": gain}
+
+    trainings = {folder: name for name, folder in reversed(run.trainings.items())}  # Each under its first name.
+    sizes = ("train", "val", "healthy", "val_healthy", "select", "test")
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "published": chosen.name,
+        "published_because": outcome.because,
+        "reference": reference,
+        "models": models,
+        "mined": {name: dict(Counter(each.disease for each in samples)) for name, samples in run.mined.items()},
+        "selections": run.selections,
+        "trainings": {name: read_json(folder / TRAINING) for folder, name in reversed(trainings.items())},
+        "plans": {name: asdict(plan) for name, plan in run.plans.items()},
+        "starting_weights": asdict(chosen.card.starting_weights),
+        "data": {
+            "diseases": list(data.classes.diseases),
+            "photos": {role: len(getattr(data, role)) for role in sizes},
+            "unseen_farms": {role: data.on_unseen_farms(photos) for role, photos in roles.items()},
+            "notes": [asdict(note) for note in data.notes],
+        },
+        "settings": run.settings.model_dump(mode="json"),
+    }
+    return summary, Gallery(mined_exhibits(run), mistake_exhibits(run, chosen, answers[chosen.name][list(roles)[-1]]))
+
+
+def _answers(run: Run, model: Candidate, role: str, photos: list[Photo]) -> tuple[Answers, dict[str, Any] | None]:
+    card = model.card
+    scores, found = evidence(run, f"evaluate {model.name} on {role}", model.folder, card.scales, photos)
+    given = model.on_select if role == "select" else Answers(photos, card.classes, *card.rule.decide(scores))
+    return given, score_boxes(photos, found, card.classes) if card.draws_boxes else None

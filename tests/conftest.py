@@ -1,0 +1,51 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import LEARNT, TINY, train
+from hypothesis import settings
+
+from leafsight.data.demo import write_demo
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    write_demo(folder, 36)
+    return folder
+
+
+@pytest.fixture
+def dataset(demo, tmp_path):
+    """A copy that a test may change."""
+    return Path(shutil.copytree(demo, tmp_path / "data"))
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def quick(demo, cache, tmp_path_factory):
+    """Runs a training of one epoch, which shows that the parts fit but learns nothing."""
+
+    def run(*overrides, base=TINY):
+        return train(tmp_path_factory.mktemp("run"), f"data.path={demo}", f"cache_dir={cache}", *base, *overrides)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def learnt(tmp_path_factory, cache):
+    """A run of HSReM on the built-in demo, long enough to work."""
+    folder = tmp_path_factory.mktemp("learnt")
+    return train(folder, f"cache_dir={cache}", *LEARNT, "strategy=hsrem")
+
+
+@pytest.fixture(scope="session")
+def learnt_data(learnt, cache):
+    return cache / learnt.summary["stages"][0]["folder"]

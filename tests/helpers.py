@@ -1,0 +1,66 @@
+import io
+import json
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from PIL import Image
+
+from leafsight.cli.main import main
+
+TINY = ("model=yolov5n", "model.weights=none", "trainer.max_epochs=1", "data.image_size=64")
+LEARNT = ("model=yolov5n", "data.demo_photos=120", "trainer.max_epochs=30", "data.image_size=96")
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+@dataclass
+class Trained:
+    folder: Path
+    summary: dict
+    out: str
+
+    def computed(self, kind):
+        """The names of the stages of one kind that were not cached."""
+        return [s["name"] for s in self.summary["stages"] if s["folder"].startswith(kind) and not s["cached"]]
+
+    def stage(self, name):
+        return next(stage["folder"] for stage in self.summary["stages"] if stage["name"] == name)
+
+
+def leafsight(*arguments):
+    """The real command, in this process so that torch is imported once."""
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with patch.object(sys, "argv", ["leafsight", *map(str, arguments)]), redirect_stdout(out), redirect_stderr(err):
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code or 0
+    return Result(code, out.getvalue(), err.getvalue())
+
+
+def train(folder, *overrides):
+    result = leafsight("train", f"hydra.run.dir={folder}", *overrides)
+    assert result.code == 0, result.err
+    return Trained(folder, json.loads((folder / "summary.json").read_text()), result.out)
+
+
+def write_photo(path, seed=0, size=(96, 64), **options):
+    """Smooth noise: each seed gives another photo, and it survives resizing."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (8, 12, 3), dtype=np.uint8)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC).save(path, **options)
+    return path
+
+
+def snapshot(folder):
+    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}

@@ -1,0 +1,91 @@
+from collections import Counter
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from leafsight.cli.overrides import check
+from leafsight.core.boxes import Boxes
+from leafsight.data import augment
+from leafsight.data.dataset import load_dataset
+from leafsight.data.photo_cache import PhotoCache
+from leafsight.data.samples import BoxedSamples, balanced_weights
+
+SETTINGS = check([], False, None)[0].augment
+seeds = st.integers(0, 2**32)
+
+
+def marked_scene(rng):
+    """Black, with one box filled in red."""
+    width, height = rng.integers(48, 96, 2)
+    left, top = rng.integers(0, 24, 2)
+    right, bottom = (left, top) + rng.integers(12, 24, 2)
+    pixels = np.zeros((height, width, 3), np.uint8)
+    pixels[top:bottom, left:right, 0] = 255
+    pixels.flags.writeable = False
+    return augment.Scene(pixels, Boxes.of([left, top, right, bottom], 1))
+
+
+def assert_boxes_cover_the_marks(scene, slack=0):
+    red = (scene.pixels[..., 0] > 128) & (scene.pixels[..., 1] < 50)
+    boxed = np.zeros_like(red)
+    for left, top, right, bottom in scene.boxes.xyxy.round().astype(int):
+        rows, columns = np.nonzero(red[top:bottom, left:right])
+        assert np.ptp(columns) + 1 >= right - left - 2 * slack and np.ptp(rows) + 1 >= bottom - top - 2 * slack
+        boxed[max(0, top - slack) : bottom + slack, max(0, left - slack) : right + slack] = True
+    assert not (red & ~boxed).any()
+
+
+@given(seeds, st.booleans(), st.booleans())
+def test_flips(seed, horizontal, vertical):
+    assert_boxes_cover_the_marks(augment.flip(marked_scene(np.random.default_rng(seed)), horizontal, vertical))
+
+
+@given(seeds)
+def test_mosaic(seed):
+    rng = np.random.default_rng(seed)
+    scene = augment.mosaic([marked_scene(rng) for _ in range(4)])
+    assert len(scene.boxes) == 4
+    assert_boxes_cover_the_marks(scene)
+
+
+@given(seeds)
+def test_affine(seed):
+    rng = np.random.default_rng(seed)
+    scene, settings = marked_scene(rng), SETTINGS.model_copy(update={"degrees": 180, "shear": 10})
+    warped = augment.warp(scene, augment.random_view(scene.size / 2, (400, 384), settings, rng), (400, 384))
+    assert warped.pixels.shape == (384, 400, 3) and len(warped.boxes) == 1
+    assert_boxes_cover_the_marks(warped, slack=2)
+
+
+@given(seeds)
+def test_paste(seed):
+    rng = np.random.default_rng(seed)
+    assert_boxes_cover_the_marks(augment.paste(marked_scene(rng), marked_scene(rng), rng))
+
+
+def test_a_box_that_is_almost_out_of_view_is_dropped():
+    scene = augment.Scene(np.zeros((64, 64, 3), np.uint8), Boxes.of([[0, 0, 30, 30], [30, 0, 60, 30]], [0, 1]))
+    moved = augment.warp(scene, np.array([[1.0, 0, -27], [0, 1, 0]]), (64, 64))
+    assert moved.boxes.classes.tolist() == [1]
+
+
+def test_a_sample_follows_from_the_seed_and_the_epoch(demo):
+    photos = load_dataset(demo).train
+    settings = SETTINGS.model_copy(update={"mixup": 0.5, "blur": 0.5})
+
+    def epoch(seed, number):
+        samples = BoxedSamples(photos, balanced_weights(photos, 0), PhotoCache(0), 64, (64, 64), settings, seed)
+        keys = samples.epoch(number, len(photos))
+        assert sorted(key[2] for key in keys) == list(range(len(photos)))
+        return b"".join(samples[key].pixels.tobytes() for key in keys[:6])
+
+    assert epoch(0, 3) == epoch(0, 3)
+    assert len({epoch(0, 3), epoch(0, 4), epoch(1, 3)}) == 3
+
+
+def test_balance_evens_out_a_rare_class(demo):
+    photos = sorted(load_dataset(demo).train, key=lambda photo: photo.label)[10:24]
+    samples = BoxedSamples(photos, balanced_weights(photos, 1), PhotoCache(0), 64, (64, 64), SETTINGS, 0)
+    drawn = Counter(photos[key[2]].label for key in samples.epoch(0, 240))
+    assert drawn == {"blight": 120, "mildew": 120}

@@ -1,0 +1,79 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import TINY, leafsight
+
+from leafsight.cli.overrides import check, quoted
+
+ROOT = Path(__file__).parents[1]
+CHOICES = [f"{file.parent.name}={file.stem}" for file in sorted((ROOT / "src/leafsight/configs").glob("*/*.yaml"))]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("data.imagesize=320", "Did you mean 'data.image_size'?"),
+        ("max_epochs=3", "Did you mean 'trainer.max_epochs'?"),
+        ("stratgy=hsm", "Did you mean 'strategy'?"),
+        ("model=yolov5l7", "Did you mean 'yolov5l"),
+        ("data.image_size=big", "data.image_size=big: Input should be a valid integer"),
+        ("trainer.max_epochs=0", "greater than 0"),
+        ("trainer.precision=8", "bf16-mixed"),
+        ("+trainer.epochs=3", "trainer.epochs=3"),
+        ("strategy=baseline selection.theta=3", "no job of this command reads it"),
+        ("strategy=classifier optimizer.lr=0.1", "no job of this command reads it"),
+        ("teacher=somewhere", "no job of this command reads it"),
+        ("selection.theta=3,6", "Add -m"),
+        ("-m seed=1,-2", "seed=-2"),
+        ("-m strategy=hsrem selection.theta=3,six", "selection.theta=six"),
+        ("mining.confidence=25", "mining.confidence=25"),
+        ("model", "Write key=value"),
+        ("data.path=nowhere", "nowhere: no such file or folder"),
+    ],
+)
+def test_a_wrong_command_is_refused_before_any_work(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = leafsight("train", *arguments.split())
+    assert result.code == 2 and message in result.err and len(result.err.splitlines()) == 1
+    assert not list(tmp_path.rglob("*-*.attempt")) and not list(tmp_path.rglob("*.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("model.weights=missing.pt", "missing.pt is not a file"),
+        ("model=efficientnetv2_b0 strategy=hsm", "is a classifier"),
+        ("strategy=classifier", "is a detector"),
+        ("strategy=adapt", "Add teacher=PATH"),
+        ("strategy=hsm mining._target_=nowhere.Miner", "can't build nowhere.Miner"),
+    ],
+)
+def test_what_needs_torch_to_check_is_refused_before_training(arguments, message, demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = leafsight("train", f"data.path={demo}", *TINY, *arguments.split())
+    assert result.code == 2 and message in result.err
+    assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_an_override_may_serve_some_jobs_of_a_sweep():
+    assert len(check(["strategy=baseline,hsrem", "selection.theta=3"], True, None)) == 2
+
+
+def test_a_path_needs_no_quotes():
+    assert check([quoted("data.path=Café's leaves (2)/")], False, None)[0].data.path == "Café's leaves (2)/"
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_every_shipped_config_is_valid(choice):
+    strategy = "adapt" if choice.startswith("adapt") else "compare"
+    (settings,) = check([f"strategy={strategy}", choice], False, None)
+    assert settings.strategy["_target_"].startswith("leafsight.strategies.")
+
+
+@pytest.mark.parametrize("flags", [["--help"], ["--cfg", "job", "model=yolov5l6"]])
+def test_help_does_not_import_torch(flags, tmp_path):
+    command = [sys.executable, "-X", "importtime", ROOT / "train.py", *flags]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "image_size: auto" in result.stdout and "torch" not in result.stderr
