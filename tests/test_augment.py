@@ -19,7 +19,7 @@ def marked_scene(rng):
     """Black, with one box filled in red."""
     width, height = rng.integers(48, 96, 2)
     left, top = rng.integers(0, 24, 2)
-    right, bottom = (left, top) + rng.integers(12, 24, 2)
+    right, bottom = np.array([left, top]) + rng.integers(12, 24, 2)
     pixels = np.zeros((height, width, 3), np.uint8)
     pixels[top:bottom, left:right, 0] = 255
     pixels.flags.writeable = False

@@ -37,7 +37,7 @@ def test_roles_are_disjoint_and_nothing_is_written(dataset, tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "path: ../datasets/elsewhere\ntrain: images/train\nval: images/val\ntest:\nnames:\n  0: rust\n  1: no\n  2: 3\n",
+        "path: ../datasets/x\ntrain: images/train\nval: images/val\ntest:\nnames:\n  0: rust\n  1: no\n  2: 3\n",
         "train: ../images/train\nval: ../images/val\nnc: 3\n" + NAMES + "roboflow: {version: 6}\n",
         "train: [images/train]\nval: images\\val\ndownload: rm -rf /\n" + NAMES,
     ],

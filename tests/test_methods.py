@@ -7,7 +7,7 @@ from leafsight.methods.mining import HardSample, as_training_photos, hard_sample
 from leafsight.methods.rule_fitting import cross_fit, fit_rule, folds
 from leafsight.methods.selection import all_or_none, distinct_selections, in_proportion, kept, recall_drops
 from leafsight.metrics.scoring import calibration_error
-from leafsight.runtime.rule import TOP_BOXES, Rule
+from leafsight.runtime.rule import Rule
 
 PHOTO = Photo(None, "ab", 1, 1, "healthy")
 LEFT, RIGHT = [0, 0, 0.25, 0.25], [0.5, 0.5, 1, 1]
@@ -62,8 +62,8 @@ def biased_scores(count, seed, signal=1.5):
     rng = np.random.default_rng(seed)
     truth = np.arange(count) % 3
     logits = rng.normal(0, 0.7, (count, 3)) + signal * np.eye(3)[truth] + (2, -3, -4)
-    scores = np.zeros((count, 1, 3, TOP_BOXES))
-    scores[:, 0, :, 0] = 1 / (1 + np.exp(-logits))
+    scores = np.zeros((count, 1, 8, 3))
+    scores[:, 0, 0] = 1 / (1 + np.exp(-logits))
     return scores, truth, [Photo(None, str(i), 1, 1, str(label)) for i, label in enumerate(truth)]
 
 
@@ -85,7 +85,7 @@ def test_out_of_fold_figures_find_nothing_in_noise():
 def test_a_class_that_select_lacks_stays_possible():
     scores, truth, _ = biased_scores(300, 0)
     rule = fit_rule(Rule(), scores[truth != 1], truth[truth != 1])
-    scores[0, 0, :, 0] = (0.1, 0.9, 0)
+    scores[0, 0, 0] = (0.1, 0.9, 0)
     assert rule.fitted == (0, 2) and rule.decide(scores[:1])[0] == 1
 
 

@@ -1,6 +1,5 @@
 import sys
 import types
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,9 +64,9 @@ def test_the_loss_teaches_what_decoding_reads():
         optimizer.step()
     with torch.no_grad():
         empty, found = net.detect(images)
-    top = found.scores.argmax()
+    top = found.scores.max(1).argmax()
     np.testing.assert_allclose(found.xyxy[top], box, atol=5)
-    assert found.classes[top] == 1 and found.scores[top] > 5 * empty.scores.max(initial=0)
+    assert found.scores[top].argmax() == 1 and found.scores[top, 1] > 5 * empty.scores.max(initial=0)
 
 
 def test_a_batch_without_boxes_has_a_finite_loss_in_half_precision():
@@ -115,7 +114,7 @@ class Touches:
         self.path = path
 
     def __reduce__(self):
-        return Path.touch, (self.path,)
+        return open, (str(self.path), "w")
 
 
 def test_a_checkpoint_is_read_without_its_code_and_runs_nothing(tmp_path):

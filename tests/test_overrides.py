@@ -36,7 +36,7 @@ CHOICES = [f"{file.parent.name}={file.stem}" for file in sorted((ROOT / "src/lea
 def test_a_wrong_command_is_refused_before_any_work(arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = leafsight("train", *arguments.split())
-    assert result.code == 2 and message in result.err and len(result.err.splitlines()) == 1
+    assert result.code == 2 and message in result.err.splitlines()[-1] and result.err.count("Error") == 1
     assert not list(tmp_path.rglob("*-*.attempt")) and not list(tmp_path.rglob("*.safetensors"))
 
 

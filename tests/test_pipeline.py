@@ -58,7 +58,8 @@ def plan(count, size, box, machine, *overrides, parameters=2e6):
 
 
 def test_the_plan_follows_the_boxes_the_photos_and_the_device():
-    assert plan(700, (4000, 3000), 0.3, CPU).canvas == (256, 192)
+    assert plan(700, (4000, 2000), 0.3, CPU).canvas == (256, 192)
+    assert plan(700, (4000, 2000), 0.9, CPU).canvas == (352, 192)  # A crop holds the large boxes.
     assert plan(700, (4000, 3000), 0.01, CPU).image_size == 512
     assert plan(700, (300, 300), 0.01, GPU).image_size == 320  # Never far past the photos' own size.
     large = plan(40_000, (4000, 3000), 0.01, GPU, parameters=77e6)

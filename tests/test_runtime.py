@@ -10,9 +10,9 @@ from torchvision.ops import batched_nms
 from leafsight.core.boxes import Boxes
 from leafsight.core.errors import LeafsightError, PhotoError
 from leafsight.core.records import Classes
-from leafsight.runtime.detection import MOST_BOXES, SUPPRESSION_IOU, decode_yolo, find_boxes, suppress
+from leafsight.runtime.detection import MOST_BOXES, SUPPRESSION_IOU, Candidates, decode_yolo, find_boxes, suppress
 from leafsight.runtime.photos import find_photos, is_blank, read_photo
-from leafsight.runtime.rule import Rule, top_scores
+from leafsight.runtime.rule import Rule, by_diagnosis
 
 
 @given(st.integers(0, 2**32), st.integers(0, 900))
@@ -22,7 +22,7 @@ def test_suppression_agrees_with_torchvision(seed, count):
     xyxy = np.hstack([corner, corner + rng.uniform(0.2, 0.5, (count, 2))])
     boxes = Boxes.of(xyxy, rng.integers(2, size=count), rng.permutation(count))
     kept = batched_nms(*map(torch.from_numpy, (boxes.xyxy, boxes.scores, boxes.classes)), SUPPRESSION_IOU)
-    assert suppress(boxes).scores.tolist() == boxes.scores[kept[:MOST_BOXES].numpy()].tolist()
+    assert suppress(boxes).tolist() == kept[:MOST_BOXES].tolist()
 
 
 def test_outputs_that_are_not_finite_never_read_as_healthy():
@@ -32,11 +32,14 @@ def test_outputs_that_are_not_finite_never_read_as_healthy():
 
 def test_boxes_come_back_as_fractions_of_each_photo():
     def detect(images):
-        return [Boxes.of([[10, 10, 20, 30], [0, 50, 9, 60]], 0, [0.9, 0.8]) for _ in images]
+        return [
+            Candidates(np.array([[10, 10, 20, 30], [0, 50, 9, 60]]), np.array([[0.9, 1e-4], [0.8, 0]])) for _ in images
+        ]
 
     wide, tall = find_boxes(detect, [np.zeros((40, 100, 3), np.uint8), np.zeros((100, 40, 3), np.uint8)], 32)
-    np.testing.assert_allclose(wide.xyxy, [[0.1, 0.25, 0.2, 0.75]])  # The second box lay in the padding.
-    np.testing.assert_allclose(tall.xyxy, [[0.25, 0.1, 0.5, 0.3], [0, 0.5, 0.225, 0.6]])
+    np.testing.assert_allclose(wide.boxes.xyxy, [[0.1, 0.25, 0.2, 0.75]])  # The second box lay in the padding.
+    np.testing.assert_allclose(tall.boxes.xyxy, [[0.25, 0.1, 0.5, 0.3], [0, 0.5, 0.225, 0.6]])
+    np.testing.assert_allclose(wide.places[:2], [[0.9, 1e-4], [0, 0]])
 
 
 @pytest.mark.parametrize(
@@ -50,8 +53,9 @@ def test_boxes_come_back_as_fractions_of_each_photo():
 )
 def test_the_papers_rule(kinds, scores, diagnosis, confidence):
     classes = Classes(("rust", "blight", "healthy"))
-    boxes = Boxes.of([[0, 0, 1, 1]] * len(kinds), kinds, scores)
-    (choice,), (given,) = Rule().decide(top_scores(boxes, classes)[None, None])
+    places = np.zeros((1, 1, 8, 3))
+    places[0, 0, range(len(kinds)), kinds] = scores
+    (choice,), (given,) = Rule().decide(by_diagnosis(places, classes))
     assert (classes.diagnoses[choice], given) == (diagnosis, pytest.approx(confidence, abs=0.002))
 
 

@@ -72,8 +72,9 @@ def test_the_miner_and_the_selection_are_swapped_through_their_groups(quick, tmp
         (tmp_path / group).mkdir()
         (tmp_path / group / "own.yaml").write_text(f"_target_: own_callbacks.{target}\n")
     run = quick("strategy=hsrem", "mining=own", "selection=own", "--config-dir", tmp_path)
-    assert run.summary["mined"] == {"mine": {"rust": 18}}
-    assert run.summary["selections"]["hsrem"]["kept"] == 9
+    healthy = run.summary["data"]["photos"]["healthy"]
+    assert run.summary["mined"] == {"mine": {"rust": healthy}}
+    assert run.summary["selections"]["hsrem"]["kept"] == (healthy + 1) // 2
     assert len({run.stage(name) for name in ("baseline", "hsm", "hsrem")}) == 3
 
 

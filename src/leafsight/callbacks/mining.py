@@ -10,6 +10,7 @@ from leafsight.core.records import Classes, Photo
 from leafsight.core.settings import Fraction
 from leafsight.methods.mining import HardSample, background_sample, hard_sample, random_sample
 from leafsight.modules.loaders import PhotoBatch
+from leafsight.runtime.detection import Found
 
 
 class Miner(Callback):
@@ -25,12 +26,14 @@ class Miner(Callback):
         self,
         trainer: Trainer,
         pl_module: Any,
-        outputs: list[Boxes],
+        outputs: list[Found],
         batch: PhotoBatch,
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        mined = (self.mine(photo, found, pl_module.classes) for photo, found in zip(batch.photos, outputs, strict=True))
+        mined = (
+            self.mine(photo, found.boxes, pl_module.classes) for photo, found in zip(batch.photos, outputs, strict=True)
+        )
         self.samples += filter(None, mined)
 
 

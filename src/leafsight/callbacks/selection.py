@@ -6,12 +6,12 @@ import numpy as np
 from lightning import Callback, Trainer
 from pydantic import Field, validate_call
 
-from leafsight.core.boxes import Boxes
 from leafsight.core.settings import Fraction
 from leafsight.methods.selection import Selection, all_or_none, distinct_selections, in_proportion, recall_drops
 from leafsight.metrics.diagnosis import confusion, recalls
 from leafsight.metrics.scoring import truth_of
 from leafsight.modules.loaders import PhotoBatch
+from leafsight.runtime.detection import Found
 
 Points = Annotated[float, Field(ge=0, le=100)]
 
@@ -38,7 +38,7 @@ class HardSampleSelection(Callback):
         self,
         trainer: Trainer,
         pl_module: Any,
-        outputs: list[Boxes],
+        outputs: list[Found],
         batch: PhotoBatch,
         batch_idx: int,
         dataloader_idx: int = 0,

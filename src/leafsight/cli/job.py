@@ -1,5 +1,6 @@
 """One job: read the data, follow the strategy, publish the best model and report."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,18 +11,37 @@ from leafsight.core.console import console
 from leafsight.core.errors import InputError
 from leafsight.core.files import write_json
 from leafsight.core.settings import Settings
-from leafsight.data.dataset import load_dataset
+from leafsight.data.dataset import Dataset, load_dataset
 from leafsight.data.demo import write_demo
 from leafsight.pipeline.cache import StageCache
 from leafsight.pipeline.publish import check_destination, publish
 
 
-def run_job(settings: Settings, out: Path) -> None:
-    check_destination(out / "model")
-    cache = StageCache(Path(settings.cache_dir).expanduser().absolute())
+def check_sweep(jobs: Sequence[Settings]) -> None:
+    """A job checks its own data and parts as it starts, which for the last of a sweep would be hours from now."""
+    for settings in {job.data.path: job for job in jobs if job.data.path}.values():
+        _dataset(settings, _cache(settings))
+
+    from leafsight.strategies.run import check_parts
+
+    for settings in jobs:
+        check_parts(settings)
+
+
+def _cache(settings: Settings) -> StageCache:
+    return StageCache(Path(settings.cache_dir).expanduser().absolute())
+
+
+def _dataset(settings: Settings, cache: StageCache) -> Dataset:
     path = settings.data.path
     source = Path(path).expanduser() if path else cache.run("demo data", write_demo, settings.data.demo_photos)
-    data = load_dataset(source, cache.root / "photos.sqlite")
+    return load_dataset(source, cache.root / "photos.sqlite")
+
+
+def run_job(settings: Settings, out: Path) -> None:
+    check_destination(out / "model")
+    cache = _cache(settings)
+    data = _dataset(settings, cache)
     for note in data.notes:
         console.print(f"Note: {note}", style="yellow")
 

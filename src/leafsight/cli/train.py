@@ -21,7 +21,11 @@ def main() -> None:
     sys.argv[1:] = [argument for argument in arguments if argument not in flags.overrides] + flags.overrides
     if not (flags.hydra_help or flags.info or flags.shell_completion):
         with plain_failures():
-            check(flags.overrides, flags.multirun, flags.config_dir)
+            jobs = check(flags.overrides, flags.multirun, flags.config_dir)
+            if len(jobs) > 1:
+                from leafsight.cli.job import check_sweep
+
+                check_sweep(jobs)
     failed = []
 
     @hydra.main(f"pkg://{CONFIGS}", "config", version_base="1.3")

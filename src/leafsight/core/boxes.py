@@ -21,7 +21,7 @@ class Boxes:
     scores: Array
 
     @classmethod
-    def of(cls, xyxy: ArrayLike = (), classes: ArrayLike = (), scores: ArrayLike = 1.0) -> Boxes:
+    def of(cls, xyxy: ArrayLike = (), classes: ArrayLike = 0, scores: ArrayLike = 1.0) -> Boxes:
         corners = np.asarray(xyxy, np.float32).reshape(-1, 4)
         count = len(corners)
         return cls(corners, np.full(count, classes, np.int64), np.full(count, scores, np.float32))

@@ -60,6 +60,7 @@ class ClassifierSettings(Section):
 class DataSettings(Section):
     path: str | None
     image_size: ImageSize | Auto
+    crop: ImageSize | Auto
     batch_size: PositiveInt | Auto
     workers: NonNegativeInt | Auto
     cache_gb: NonNegativeFloat
@@ -95,6 +96,7 @@ class Continuation(Section):
 
     epochs: PositiveFloat
     lr: PositiveFloat
+    freeze_backbone: bool
     augment: AugmentSettings
     scales: Annotated[tuple[Annotated[float, Field(ge=0.25, le=4)], ...], Field(min_length=1)]
 

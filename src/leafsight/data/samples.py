@@ -62,7 +62,7 @@ class BoxedSamples(Samples):
 
     def _view(self, index: int, rng: Generator) -> Scene:
         scene = self._tile(index, rng)
-        focus = scene.size / 2
+        focus = scene.size / 2 + np.maximum(scene.size - self.canvas, 0) * rng.uniform(-0.5, 0.5, 2)
         if rng.random() < self.settings.mosaic:
             tiles = [self._tile(self._draw(rng), rng) for _ in range(3)]
             tiles.insert(rng.integers(4), scene)

@@ -65,4 +65,4 @@ def boxes_for_label(found: Boxes, kind: int) -> Boxes:
 
 
 def _places(boxes: Boxes) -> list[list[float]]:
-    return suppress(replace(boxes, classes=np.zeros_like(boxes.classes)), _SAME_PLACE_IOU).xyxy.tolist()
+    return boxes.xyxy[suppress(Boxes.of(boxes.xyxy, 0, boxes.scores), _SAME_PLACE_IOU)].tolist()

@@ -40,7 +40,7 @@ def fit_rule(plain: Rule, scores: Array, truth: Array) -> Rule:
     enough = np.bincount(truth)[truth] >= LEAST_PHOTOS
     if len(set(truth[enough])) < 2:
         return plain
-    fitted, weights, biases = fit_linear(features(scores[enough]).astype(float), truth[enough], strength=1.0)
+    fitted, weights, biases = fit_linear(features(scores[enough]).astype(float), truth[enough], strength=0.5)
     rows = tuple(map(tuple, weights.tolist()))
     return replace(plain, fitted=tuple(fitted.tolist()), weights=rows, biases=tuple(biases.tolist()))
 

@@ -13,8 +13,8 @@ from leafsight.metrics.detection import detection_scores, match
 from leafsight.modules.learner import FITNESS, Learner
 from leafsight.modules.loaders import PhotoBatch
 from leafsight.nets.interface import Batch, DetectionNetwork
-from leafsight.runtime.detection import find_boxes
-from leafsight.runtime.rule import Rule, top_scores
+from leafsight.runtime.detection import Candidates, Found, find_boxes
+from leafsight.runtime.rule import Rule, by_diagnosis
 
 _FALSE_ALARM_COST = 0.25  # Points of mAP for each point of false alarms.
 
@@ -33,27 +33,27 @@ class Detector(Learner):
         super().__init__(net, optimizer, frozen)
         self.classes, self.loss = classes, loss
         self.boxed: list[tuple[Boxes, Boxes]] = []
-        self.on_healthy: list[Boxes] = []
+        self.on_healthy: list[Found] = []
 
     def training_step(self, batch: Batch) -> Tensor:
         return self.minimise(self.net.loss(batch, self.loss))
 
-    def predict_step(self, batch: PhotoBatch) -> list[Boxes]:
-        def detect(images: Array) -> list[Boxes]:
+    def predict_step(self, batch: PhotoBatch) -> list[Found]:
+        def detect(images: Array) -> list[Candidates]:
             return self.averaged.detect(torch.from_numpy(images).to(self.device))
 
         return find_boxes(detect, batch.pixels, self.net.stride)
 
-    def diagnoses(self, found: Sequence[Boxes]) -> Array:
+    def diagnoses(self, found: Sequence[Found]) -> Array:
         """By the paper's rule, as indices into `classes.diagnoses`."""
-        return Rule().decide(np.stack([top_scores(boxes, self.classes) for boxes in found])[:, None])[0]
+        return Rule().decide(by_diagnosis(np.stack([each.places for each in found])[:, None], self.classes))[0]
 
     def validation_step(self, batch: PhotoBatch) -> None:
         for photo, found in zip(batch.photos, self.predict_step(batch), strict=True):
             if photo.boxes is None:
                 self.on_healthy.append(found)
             else:
-                self.boxed.append((found, photo.boxes))
+                self.boxed.append((found.boxes, photo.boxes))
 
     def on_validation_epoch_end(self) -> None:
         found, truth = zip(*self.boxed, strict=True)

@@ -52,12 +52,16 @@ class TimmFeatures(nn.Module):
         return [each.permute(0, 3, 1, 2) for each in maps] if self.channels_come_last else list(maps)
 
 
-def create_timm(name: str, **arguments: Any) -> Any:
+def check_timm_name(name: str) -> None:
     # A name from a model.json must not be a hub or folder address, which timm would open.
     if not timm.is_model(name) or ":" in name:
         raise InputError(f"model.backbone: timm has no '{name}'. {suggest(name, timm.list_models())}")
     if "." in name and name not in (tagged := timm.list_pretrained(name.split(".")[0] + ".*")):
         raise InputError(f"model.backbone: timm has no weights named '{name}'. {suggest(name, tagged)}")
+
+
+def create_timm(name: str, **arguments: Any) -> Any:
+    check_timm_name(name)
     return timm.create_model(name, **arguments)
 
 

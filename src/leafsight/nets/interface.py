@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from leafsight.core.boxes import Boxes
 from leafsight.core.settings import LossSettings
+from leafsight.runtime.detection import Candidates
 
 
 class Batch(NamedTuple):
@@ -36,7 +36,7 @@ class DetectionNetwork(Network):
         """The parts of the loss, by name. Their sum is minimised."""
 
     @abstractmethod
-    def detect(self, images: Tensor) -> list[Boxes]:
+    def detect(self, images: Tensor) -> list[Candidates]:
         """Candidate boxes in pixels, before suppression, for uint8 [photos, height, width, 3]."""
 
     @abstractmethod

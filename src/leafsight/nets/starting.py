@@ -27,9 +27,18 @@ class StartingWeights:
     file: Path | None = None  # None with an origin: timm fetches them by name.
 
 
+def given_file(model: DetectorSettings | ClassifierSettings) -> Path | None:
+    if model.weights is None or model.weights.lower() in ("auto", "none"):
+        return None
+    file = Path(model.weights).expanduser()
+    if not file.is_file():
+        raise InputError(f"model.weights: {file} is not a file. {_CURE} To continue from a model, use strategy=adapt.")
+    return file
+
+
 def find_weights(model: DetectorSettings | ClassifierSettings, demo: bool, downloads: Path) -> StartingWeights:
-    wanted = model.weights or "none"
-    if wanted.lower() == "none" or (wanted == "auto" and demo):
+    file = given_file(model)
+    if not file and (demo or str(model.weights).lower() == "none"):
         return StartingWeights()
     own = model.backbone == OWN_BACKBONE
     if own:
@@ -39,12 +48,9 @@ def find_weights(model: DetectorSettings | ClassifierSettings, demo: bool, downl
             published = create_timm(model.backbone).pretrained_cfg
         origin = f"timm/{published['architecture']}.{published.get('tag', '')}".rstrip(".")
         licence = published.get("license") or "see the model's page at huggingface.co/timm"
-    if wanted == "auto":
-        return StartingWeights(Provenance(origin, licence), _download(origin, downloads) if own else None)
-    file = Path(wanted).expanduser()
-    if not file.is_file():
-        raise InputError(f"model.weights: {file} is not a file. {_CURE} To continue from a model, use strategy=adapt.")
-    return StartingWeights(Provenance(file.name, licence if own else "that of the file"), file)
+    if file:
+        return StartingWeights(Provenance(file.name, licence if own else "that of the file"), file)
+    return StartingWeights(Provenance(origin, licence), _download(origin, downloads) if own else None)
 
 
 def _download(url: str, folder: Path) -> Path:

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from leafsight.core.boxes import Array, Boxes
+from leafsight.core.boxes import Array
 from leafsight.core.errors import InputError
 from leafsight.nets.blocks import ConvBlock
 from leafsight.nets.classifier import PhotoClassifier
@@ -17,6 +17,7 @@ from leafsight.nets.hardware import choose_device, keep_freed_memory
 from leafsight.nets.interface import Network
 from leafsight.nets.yolo import Yolo
 from leafsight.runtime.card import CARD, WEIGHTS, Card
+from leafsight.runtime.detection import Candidates
 
 FAMILIES: dict[str, type[Network]] = {"yolo": Yolo, "classifier": PhotoClassifier}
 
@@ -71,7 +72,7 @@ class TorchBackend:
         self.stride: int = self.net.stride
 
     @torch.inference_mode()
-    def detect(self, images: Array) -> list[Boxes]:
+    def detect(self, images: Array) -> list[Candidates]:
         return self.net.detect(torch.from_numpy(images).to(self.device))
 
     @torch.inference_mode()

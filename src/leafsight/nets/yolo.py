@@ -6,14 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from leafsight.core.boxes import Boxes
 from leafsight.core.errors import InputError
 from leafsight.core.settings import LossSettings
 from leafsight.nets.backbones import OWN_BACKBONE, CspDarknet, TimmFeatures
 from leafsight.nets.blocks import ConvBlock, CrossStage, PyramidPool, scaled_depth, scaled_width
 from leafsight.nets.interface import Batch, DetectionNetwork, network_input
 from leafsight.nets.yolo_loss import yolo_loss
-from leafsight.runtime.detection import decode_yolo
+from leafsight.runtime.detection import Candidates, decode_yolo
 
 ANCHORS_A_LEVEL = 3
 LEVEL_WIDTHS = {3: (256, 512, 1024), 4: (256, 512, 768, 1024)}
@@ -94,7 +93,7 @@ class Yolo(DetectionNetwork):
     def loss(self, batch: Batch, settings: LossSettings) -> dict[str, Tensor]:
         return yolo_loss(self(network_input(batch.images)), batch, self.anchors, self.strides, settings)
 
-    def detect(self, images: Tensor) -> list[Boxes]:
+    def detect(self, images: Tensor) -> list[Candidates]:
         levels = [level.float().cpu().numpy() for level in self(network_input(images))]
         anchors = self.anchors.cpu().numpy()
         return [decode_yolo(photo, anchors, self.strides) for photo in zip(*levels, strict=True)]

@@ -12,8 +12,9 @@ from leafsight.core.settings import ClassifierSettings, Settings
 from leafsight.runtime.photos import fitted
 
 _SMALL_BOX_PIXELS = 12  # The lower quartile of the boxes should be at least this large.
-_CPU_SIZES, _GPU_SIZES = (256, 512), (640, 1536)
-_CPU_PIXELS, _GPU_PIXELS = 0.9e9, 2e11  # Seen in one training.
+_CPU_SIZES, _GPU_SIZES = (384, 512), (640, 1536)
+_CPU_PIXELS, _GPU_PIXELS = 0.63e9, 2e11  # Seen in one training.
+_CPU_CROP = 256
 _CPU_PARAMETERS = 8e6  # A larger network gets a shorter run on a CPU.
 _LEAST_EPOCHS, _MOST_EPOCHS = 8, 100
 _CPU_SAMPLES = 14_000  # The most in one training, however small they are.
@@ -67,7 +68,13 @@ def plan_detector(
         size = _round_up(min(np.clip(_SMALL_BOX_PIXELS / small_box, least, most), native), stride)
     # A sample has the photos' usual shape, so that no time goes into padding.
     width, height = np.percentile([fitted(photo.width, photo.height, size) for photo in photos], 75, axis=0)
-    canvas = max(_round_up(width, stride), 2 * stride), max(_round_up(height, stride), 2 * stride)
+    crop = settings.data.crop
+    if crop == "auto":
+        # Lesions need every pixel, and a CPU can't afford whole photos of them. A crop must still hold large boxes.
+        cropping = machine.device != "cuda" and settings.data.image_size == "auto"
+        crop = max(_CPU_CROP, int(np.percentile(box_sizes(photos, size).max(1), 90))) if cropping else size
+    width, height = (max(_round_up(min(side, crop), stride), 2 * stride) for side in (width, height))
+    canvas = width, height
     batch = settings.data.batch_size
     if batch == "auto":
         wanted = next(batch for least, batch in _BATCH_BY_PHOTOS if len(photos) >= least)

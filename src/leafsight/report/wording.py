@@ -37,6 +37,12 @@ def answer(summary: Figures) -> list[str]:
         sentences.append(
             f"It never finds {', '.join(missed)}, so don't rely on its “healthy”: train on more, or longer."
         )
+    if summary["reference"] == "teacher":
+        before, after = (summary["models"][model]["val"] for model in ("teacher", name))
+        sentences.append(
+            f"On the old farms (val), mAP50 went from {before['boxes']['map50']:.1f} to {after['boxes']['map50']:.1f}, "
+            f"and macro-F1 from {before['macro_f1']:.1f} to {after['macro_f1']:.1f}."
+        )
     if figures["false_alarms"] is None:
         sentences.append(f"False alarms are unmeasured: {role} has no healthy photos.")
     if role != "test":

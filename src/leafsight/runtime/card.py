@@ -12,7 +12,7 @@ from leafsight.core.errors import InputError
 from leafsight.core.files import read_json, write_json
 from leafsight.core.records import Classes
 from leafsight.runtime.photos import PAD
-from leafsight.runtime.rule import TOP_BOXES, Rule
+from leafsight.runtime.rule import Rule
 
 FORMAT_VERSION = 1
 CARD = "model.json"
@@ -89,7 +89,7 @@ class Card:
     def _check(self) -> None:
         if not (min(self.scales) > 0 and 0 < self.reading_size <= 16384 and 0 <= self.rule.threshold <= 1):
             raise ValueError("a size or the threshold is out of range")
-        choice, confidence = self.rule.decide(np.zeros((1, 1, len(self.classes.diagnoses), TOP_BOXES)))
+        choice, confidence = self.rule.decide(np.zeros((1, 1, 1, len(self.classes.diagnoses))))
         if not (np.isfinite(confidence).all() and self.classes.diagnoses[choice[0]] and self.architecture["family"]):
             raise ValueError("the rule gives no answer")
 

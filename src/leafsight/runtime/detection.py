@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,14 +13,28 @@ from leafsight.runtime.photos import letterbox
 LOWEST_SCORE = 0.001
 SUPPRESSION_IOU = 0.6
 MOST_BOXES = 500
+TOP_PLACES = 8
 _BLOCK = 128
 _PIXELS_A_BATCH = 16 * 384 * 384
 
-Detect = Callable[[Array], list[Boxes]]  # uint8 [photos, height, width, 3] → candidates, in pixels
+
+class Candidates(NamedTuple):
+    """What a detector proposes for one photo, before suppression."""
+
+    xyxy: Array  # [places, 4]
+    scores: Array  # [places, classes]
+
+
+class Found(NamedTuple):
+    boxes: Boxes
+    places: Array  # [TOP_PLACES, classes]: every class' score at the strongest distinct places, for the rule.
+
+
+Detect = Callable[[Array], list[Candidates]]  # From uint8 [photos, height, width, 3], to pixels.
 
 
 def sigmoid(logits: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(0.5 * logits)
+    return 1 / (1 + np.exp(-np.maximum(logits, -80)))
 
 
 def require_finite(outputs: Array) -> None:
@@ -34,23 +48,21 @@ def centre_and_size(activated: Any, cell: Any, anchor: Any) -> tuple[Any, Any]:
     return activated[:, :2] * 2 - 0.5 + cell, (activated[:, 2:4] * 2) ** 2 * anchor
 
 
-def decode_yolo(levels: Sequence[Array], anchors: Array, strides: Sequence[int]) -> Boxes:
-    """One photo's logits, [rows, columns, anchors, 5 + classes] a level, to a candidate for each box and class."""
-    found = []
+def decode_yolo(levels: Sequence[Array], anchors: Array, strides: Sequence[int]) -> Candidates:
+    """`levels` are one photo's logits, [rows, columns, anchors, 5 + classes] each."""
+    xyxy, scores = [], []
     for logits, sizes, stride in zip(levels, anchors, strides, strict=True):
         require_finite(logits)
         row, column, anchor = np.nonzero(logits[..., 4] > np.log(LOWEST_SCORE))
         activated = sigmoid(logits[row, column, anchor])
         centre, size = centre_and_size(activated, np.stack([column, row], 1), sizes[anchor] / stride)
-        xyxy = np.hstack([centre - size / 2, centre + size / 2]) * stride
-        scores = activated[:, 4:5] * activated[:, 5:]
-        box, kind = np.nonzero(scores > LOWEST_SCORE)
-        found.append(Boxes.of(xyxy[box], kind, scores[box, kind]))
-    return Boxes.join(found)
+        xyxy.append(np.hstack([centre - size / 2, centre + size / 2]) * stride)
+        scores.append(activated[:, 4:5] * activated[:, 5:])
+    return Candidates(np.concatenate(xyxy), np.concatenate(scores))
 
 
-def suppress(boxes: Boxes, threshold: float = SUPPRESSION_IOU) -> Boxes:
-    """Greedy suppression within each class, a block at a time so that memory stays flat. It has no time limit."""
+def suppress(boxes: Boxes, threshold: float = SUPPRESSION_IOU, most: int = MOST_BOXES) -> Array:
+    """The indices that greedy suppression within each class keeps. A block at a time, and with no time limit."""
     order = np.argsort(-boxes.scores, kind="stable")
     kept = order[:0]
     for start in range(0, len(order), _BLOCK):
@@ -64,12 +76,22 @@ def suppress(boxes: Boxes, threshold: float = SUPPRESSION_IOU) -> Boxes:
             if not beaten[index]:
                 beaten |= within[index]
         kept = np.concatenate([kept, block[~beaten]])
-        if len(kept) >= MOST_BOXES:
+        if len(kept) >= most:
             break
-    return boxes[kept[:MOST_BOXES]]
+    return kept[:most]
 
 
-def find_boxes(detect: Detect, photos: Sequence[Array], stride: int) -> list[Boxes]:
+def _settle(candidates: Candidates, width: int, height: int) -> Found:
+    xyxy = (candidates.xyxy / (width, height, width, height)).clip(0, 1)
+    visible = (xyxy[:, 2:] > xyxy[:, :2]).all(1)
+    xyxy, scores = xyxy[visible], candidates.scores[visible]
+    place, kind = np.nonzero(scores > LOWEST_SCORE)
+    boxes = Boxes.of(xyxy[place], kind, scores[place, kind])
+    strongest = suppress(Boxes.of(xyxy, 0, scores.max(1)), most=TOP_PLACES)
+    return Found(boxes[suppress(boxes)], np.pad(scores[strongest], ((0, TOP_PLACES - len(strongest)), (0, 0))))
+
+
+def find_boxes(detect: Detect, photos: Sequence[Array], stride: int) -> list[Found]:
     """Only photos of one padded shape share a batch, so a photo's boxes don't depend on its neighbours."""
     padded = [letterbox(pixels, stride) for pixels in photos]
     by_shape = defaultdict(list)
@@ -82,6 +104,5 @@ def find_boxes(detect: Detect, photos: Sequence[Array], stride: int) -> list[Box
             batch = indices[start : start + step]
             for index, candidates in zip(batch, detect(np.stack([padded[i] for i in batch])), strict=True):
                 height, width = photos[index].shape[:2]
-                inside = candidates.at((candidates.xyxy / (width, height, width, height)).clip(0, 1))
-                found[index] = suppress(inside[(inside.sizes > 0).all(1)])
+                found[index] = _settle(candidates, width, height)
     return [found[index] for index in range(len(photos))]

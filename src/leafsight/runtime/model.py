@@ -17,9 +17,9 @@ from leafsight.core.boxes import Array, Boxes
 from leafsight.core.errors import InputError, PhotoError
 from leafsight.core.records import Classes
 from leafsight.runtime.card import Card
-from leafsight.runtime.detection import find_boxes, require_finite
+from leafsight.runtime.detection import Candidates, find_boxes, require_finite
 from leafsight.runtime.photos import PhotoSource, Picture, find_photos, fitted, is_blank, read_photo, resize
-from leafsight.runtime.rule import BOX_CONFIDENCE, ERROR_RATE, TOP_BOXES, softmax, top_scores
+from leafsight.runtime.rule import BOX_CONFIDENCE, ERROR_RATE, by_diagnosis, softmax
 
 CHUNK = 16
 
@@ -29,7 +29,7 @@ class Backend(Protocol):
 
     stride: int
 
-    def detect(self, images: Array) -> list[Boxes]: ...
+    def detect(self, images: Array) -> list[Candidates]: ...
 
     def classify(self, images: Array) -> Array: ...
 
@@ -39,7 +39,7 @@ class Evidence:
     """What a network saw in a photo, before any rule."""
 
     boxes: Boxes
-    scores: Array  # [views, diagnoses, TOP_BOXES]
+    scores: Array  # [views, places, diagnoses]
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Model:
             resized = [resize(pixels, fitted(pixels.shape[1], pixels.shape[0], side)) for pixels in photos]
             views.append(find_boxes(self.backend.detect, resized, self.backend.stride))
         return [
-            Evidence(found[0], np.stack([top_scores(boxes, self.card.classes) for boxes in found]))
+            Evidence(found[0].boxes, by_diagnosis(np.stack([each.places for each in found]), self.card.classes))
             for found in zip(*views, strict=True)
         ]
 
@@ -119,9 +119,7 @@ class Model:
         side = self.card.image_size
         logits = self.backend.classify(np.stack([resize(pixels, (side, side)) for pixels in photos]))
         require_finite(logits)
-        scores = np.zeros((len(photos), 1, len(self.card.classes.diagnoses), TOP_BOXES), np.float32)
-        scores[:, 0, self.card.classes.diagnosis_index, 0] = softmax(logits)
-        return [Evidence(Boxes.of(), row) for row in scores]
+        return [Evidence(Boxes.of(), row[None, None]) for row in by_diagnosis(softmax(logits), self.card.classes)]
 
     def _read(self, source: PhotoSource) -> Picture | PhotoError:
         try:
@@ -149,11 +147,11 @@ def findings_of(boxes: Boxes, classes: Classes, width: int, height: int) -> tupl
 
 
 def _gated(own: Evidence, gate: Evidence) -> Evidence:
-    healthy = gate.scores[0, -1, 0]
+    healthy = gate.scores[0, 0, -1]
     if healthy < 0.5:
         return own
     scores = np.zeros_like(own.scores)
-    scores[:, -1, 0] = healthy
+    scores[:, 0, -1] = healthy
     return replace(own, scores=scores)
 
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leafsight.core.boxes import Array, Boxes
+from leafsight.core.boxes import Array
 from leafsight.core.records import Classes
 from leafsight.runtime.detection import LOWEST_SCORE, sigmoid
 
 BOX_CONFIDENCE = 0.25
 ERROR_RATE = 0.2
-TOP_BOXES = 8
+_LEAST_CHANCE = 1e-5
 
 
 def logit(probability: Array) -> Array:
-    clipped = np.clip(probability, LOWEST_SCORE, 1 - LOWEST_SCORE)
+    clipped = np.clip(probability, _LEAST_CHANCE, 1 - _LEAST_CHANCE)
     return np.log(clipped / (1 - clipped))
 
 
@@ -25,19 +25,23 @@ def softmax(logits: Array) -> Array:
     return raised / raised.sum(-1, keepdims=True)
 
 
-def top_scores(boxes: Boxes, classes: Classes) -> Array:
-    """[diagnoses, TOP_BOXES]: the best scores of each diagnosis' boxes, highest first."""
-    scores = np.zeros((len(classes.diagnoses), TOP_BOXES), np.float32)
-    diagnoses = classes.diagnosis_index[boxes.classes]
-    for diagnosis in np.unique(diagnoses):
-        best = boxes.scores[diagnoses == diagnosis][:TOP_BOXES]
-        scores[diagnosis, : len(best)] = best
-    return scores
+def by_diagnosis(scores: Array, classes: Classes) -> Array:
+    """From […, classes] to […, diagnoses]: healthy classes become one."""
+    merged = np.zeros((*scores.shape[:-1], len(classes.diagnoses)), np.float32)
+    np.maximum.at(merged.T, classes.diagnosis_index, scores.T)
+    return merged
 
 
 def features(scores: Array) -> Array:
-    """What a fitted rule reads: for each diagnosis, its best box and its top boxes together, averaged over views."""
-    return np.concatenate([logit(scores[..., 0]).mean(1), logit(scores.mean(-1)).mean(1)], axis=1)
+    """What a fitted rule reads, averaged over the views.
+
+    For each diagnosis, its best score, and its mean logit over the places, the strongest counting most: the low
+    scores that a threshold throws away still tell a faint disease from none. Then how much was found in all.
+    """
+    strength = scores.sum(3, keepdims=True)
+    weights = (strength + _LEAST_CHANCE) ** 2
+    typical = (weights * logit(scores)).sum(2) / weights.sum(2)
+    return np.concatenate([logit(scores.max(2)), typical, np.log(strength.sum(2) + LOWEST_SCORE)], -1).mean(1)
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,8 @@ class Rule:
     calibration: tuple[float, float] = (1.0, 0.0)  # Slope and offset on the confidence's logit.
 
     def decide(self, scores: Array) -> tuple[Array, Array]:
-        """`scores` is [photos, views, diagnoses, TOP_BOXES]. Returns each photo's diagnosis and confidence."""
-        best = scores[:, 0, :, 0]
+        """`scores` is [photos, views, places, diagnoses]. Returns each photo's diagnosis and confidence."""
+        best = scores[:, 0].max(1)
         top = best.max(1)
         boxed = top >= self.threshold
         choice = np.where(boxed, best.argmax(1), best.shape[1] - 1)

@@ -37,6 +37,7 @@ class Recipe:
     callbacks: Sequence[Part]
     seed: int
     extra_share: float | None = None  # Of an epoch, for the extra photos. None: they count like the others.
+    freeze_backbone: bool = False
 
 
 def train_detector(
@@ -57,7 +58,8 @@ def train_detector(
     else:
         net, provenance = _started(recipe, recipe.start, classes, boxed), recipe.start.provenance
     card = Card(describe(net), classes, plan.image_size, starting_weights=provenance)
-    frozen = freeze(net.backbone, recipe.model.freeze_stride, recipe.model.freeze_depthwise) if provenance.given else []
+    stride = net.stride if recipe.freeze_backbone else recipe.model.freeze_stride
+    frozen = freeze(net.backbone, stride, recipe.model.freeze_depthwise) if provenance.given else []
 
     share = len(extra) / len(photos) if recipe.extra_share is None else recipe.extra_share
     balance = recipe.augment.balance

@@ -7,9 +7,12 @@ from leafsight.core.errors import InputError
 from leafsight.core.records import Photo
 from leafsight.data.dataset import load_labelled
 from leafsight.methods.mining import boxes_for_label
+from leafsight.methods.rule_fitting import fit_rule
+from leafsight.metrics.scoring import truth_of
 from leafsight.pipeline.fingerprint import fingerprint
 from leafsight.runtime.card import Card, model_folder
-from leafsight.strategies.candidates import Outcome, evidence, judge, taken_as_is
+from leafsight.runtime.rule import Rule
+from leafsight.strategies.candidates import Candidate, Outcome, evidence, judge, taken_as_is
 from leafsight.strategies.run import Run
 
 
@@ -29,11 +32,18 @@ def adapt(run: Run) -> Outcome:
     # Confidences are calibrated on photos that trained nothing, which must hold every class.
     whole = {photo.label for photo in untouched} == {photo.label for photo in data.select}
     held_out = untouched if whole else data.val + data.val_healthy
-    adapted = judge(run, "adapted", run.train_with("adapt", boxed, recipe), scales=settings.scales, photos=held_out)
+    adapted = _with_rule(run, run.train_with("adapt", boxed, recipe), photos, held_out)
     because = f"it is the teacher fitted to {len(photos)} photos of the new farm"
     return Outcome(
         [taken_as_is(run, "teacher", teacher, held_out), adapted], adapted, because, untouched if whole else []
     )
+
+
+def _with_rule(run: Run, folder: Path, photos: list[Photo], held_out: list[Photo]) -> Candidate:
+    card, scales = Card.read(folder), run.settings.adapt.scales
+    learnt, _ = evidence(run, "score the new photos", folder, scales, photos)
+    rule = fit_rule(Rule(), learnt, truth_of(photos, card.classes))
+    return judge(run, "adapted", folder, scales=scales, photos=held_out, rule=rule)
 
 
 def _teacher(run: Run) -> Path:

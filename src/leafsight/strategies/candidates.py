@@ -67,12 +67,13 @@ def judge(
     fitted: bool = False,
     scales: tuple[float, ...] = (1.0,),
     photos: Sequence[Photo] | None = None,
+    rule: Rule | None = None,
 ) -> Candidate:
     """Score a model on `select`, calibrate its confidences there and, if asked, fit its rule."""
     photos, card = photos or run.data.select, Card.read(folder)
     scores, _ = evidence(run, f"evaluate {name} on select", folder, scales, photos)
-    plain = Rule() if card.draws_boxes else Rule(threshold=0)
-    rule, choice, confidence = cross_fit(plain, scores, truth_of(photos, card.classes), photos, fitted)
+    rule = rule or (Rule() if card.draws_boxes else Rule(threshold=0))
+    rule, choice, confidence = cross_fit(rule, scores, truth_of(photos, card.classes), photos, fitted)
     answers = Answers(photos, card.classes, choice, confidence)
     return Candidate(name, folder, replace(card, rule=rule, scales=scales), answers)
 

@@ -16,8 +16,9 @@ from leafsight.data.dataset import Dataset
 from leafsight.data.photo_cache import PhotoCache
 from leafsight.methods.mining import HardSample, as_training_photos
 from leafsight.methods.selection import Selection
+from leafsight.nets.backbones import OWN_BACKBONE, check_timm_name
 from leafsight.nets.hardware import choose_device, choose_precision, memory_gb
-from leafsight.nets.starting import StartingWeights, find_weights
+from leafsight.nets.starting import StartingWeights, find_weights, given_file
 from leafsight.nets.store import measure
 from leafsight.pipeline.cache import StageCache
 from leafsight.pipeline.plan import Machine, Plan, plan_detector
@@ -40,13 +41,10 @@ class Run:
     selections: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        """Builds every configured part now, so that a wrong one stops the run before any training."""
         settings = self.settings
         device = choose_device(settings.trainer.accelerator)
         self.machine = Machine(device, choose_precision(settings.trainer.precision, device), memory_gb(device))
-        self.miner = Part.checked("mining", settings.mining)
-        self.selector = Part.checked("selection", settings.selection)
-        self.callbacks = [Part.checked(f"callbacks.{name}", config) for name, config in settings.callbacks.items()]
+        self.miner, self.selector, self.callbacks = check_parts(settings)
         workers = _spare_cores(device) if settings.data.workers == "auto" else settings.data.workers
         self._work = Workspace(PhotoCache(settings.data.cache_gb), device, workers, list(settings.logger.values()))
 
@@ -99,6 +97,7 @@ class Run:
             plan=replace(plan, epochs=max(1, int(plan.epochs * settings.epochs / rounds))),
             optimizer=recipe.optimizer.model_copy(update={"lr": recipe.optimizer.lr * settings.lr}),
             augment=settings.augment,
+            freeze_backbone=settings.freeze_backbone,
         )
 
     def require_healthy(self) -> None:
@@ -149,6 +148,20 @@ class Run:
         }
         self.selections[name] = {"theta": theta, "mined": len(mined), "kept": len(kept), "diseases": diseases}
         console.print(f"{name}: keeps {len(kept)} of {len(mined)} hard samples at θ = {theta:g}")
+
+
+def check_parts(settings: Settings) -> tuple[Part, Part, list[Part]]:
+    """Builds what is configured, so that a wrong part stops a run before any training.
+
+    Returns the miner, the selection rule and the training callbacks.
+    """
+    choose_device(settings.trainer.accelerator)
+    for model in (settings.model, settings.classifier):
+        given_file(model)
+        if model.backbone != OWN_BACKBONE:
+            check_timm_name(model.backbone)
+    callbacks = [Part.checked(f"callbacks.{name}", config) for name, config in settings.callbacks.items()]
+    return Part.checked("mining", settings.mining), Part.checked("selection", settings.selection), callbacks
 
 
 def _spare_cores(device: str) -> int:

@@ -9,7 +9,6 @@ from leafsight.strategies.run import Run
 
 def two_stage(run: Run) -> Outcome:
     run.require_healthy()
-    run.starting_weights(run.settings.classifier)  # A wrong file is refused now, not after the baseline.
     baseline = judge(run, "baseline", run.train("baseline"))
     first = fit_classifier(run, "gate", run.settings.classifier, binary=True)
     joined = run.cache.run("two_stage", gate, first, baseline.folder) / MODEL

@@ -1,9 +1,14 @@
 defaults:
-  - /augment@augment: inherited
+  - /inherited_augment@augment
   - _self_
 photos: null # The new farm's photos, as class folders or a CSV. null takes select.
 per_class: null # Use only this many of each class.
 share: 0.5 # Of the samples come from the new farm. The rest keep the old farms in mind.
 epochs: 0.5 # As a share of a full training's.
 lr: 0.5 # Times optimizer.lr.
-scales: [1.0]
+freeze_backbone: false
+augment:
+  mosaic: 0.5
+  degrees: 20.0
+  zoom: [0.45, 1.1]
+scales: [1.0, 0.67]

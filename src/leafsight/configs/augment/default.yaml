@@ -1,2 +1,4 @@
 defaults: [yolov5, _self_]
+zoom: [0.5, 1.7]
+flip_vertical: 0.5
 balance: 0.5

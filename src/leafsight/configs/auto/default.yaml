@@ -1,7 +1,10 @@
 defaults:
-  - /augment@augment: inherited
+  - /inherited_augment@augment
   - _self_
 rounds: 2 # Of mining and training onwards from the baseline.
 epochs: 0.4 # All rounds together, as a share of the baseline's.
 lr: 0.5 # Times optimizer.lr.
-scales: [1.0, 0.75] # The rule reads box scores at these sizes.
+freeze_backbone: true # A pretrained backbone would otherwise learn the healthy photos' farm.
+augment:
+  paste: 0.5
+scales: [1.0, 0.67] # The rule reads box scores at these sizes.

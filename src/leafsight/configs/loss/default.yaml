@@ -1,2 +1,2 @@
 defaults: [yolov5, _self_]
-classes: 2.0
+classes: 1.0 # A diagnosis rests on the class, more than on the box.
