@@ -141,6 +141,7 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, text):
     ("text", "message"),
     [
         ("a.jpg,rust", ":1: no header"),
+        ("photo,label\n", "no rows"),
         ("photo,label\na.jpg,", ":2: a cell is empty"),
         ("photo,label\nb.jpg,rust", ":2: .* does not exist"),
         ("photo,label\na.jpg,rust\na.jpg,healthy", ":3: .* two classes"),
@@ -149,6 +150,11 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, text):
 def test_a_broken_csv_is_refused_by_line(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(lay_out(tmp_path, "a.jpg", "list.csv", text) / "list.csv")
+
+
+def test_accents_match_however_they_are_stored(tmp_path):
+    lay_out(tmp_path, "\u00e9.jpg", "list.csv", "photo,label\ne\u0301.jpg,rust")
+    assert read(tmp_path / "list.csv")[0][0].path.name == "\u00e9.jpg"
 
 
 def test_class_folders(tmp_path):

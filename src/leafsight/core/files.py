@@ -1,6 +1,8 @@
 """Text and JSON files."""
 
 import json
+import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,12 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path and its permissions.") from None
+
+
+def find_file(folders: Iterable[Path], written: str) -> Path | None:
+    """A path as a list or a label file has it: with Windows' separators, or accents as macOS stores them."""
+    names = [unicodedata.normalize(form, written.replace("\\", "/")) for form in ("NFC", "NFD")]
+    return next((folder / name for folder in folders for name in names if (folder / name).is_file()), None)
 
 
 def read_json(path: Path) -> Any:

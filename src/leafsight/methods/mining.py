@@ -9,7 +9,6 @@ from leafsight.core.boxes import Boxes
 from leafsight.core.records import HEALTHY, Classes, Photo
 from leafsight.runtime.detection import suppress
 
-_SAME_PLACE_IOU = 0.45
 _RANDOM_BOXES = 3
 
 
@@ -65,4 +64,4 @@ def boxes_for_label(found: Boxes, kind: int) -> Boxes:
 
 
 def _places(boxes: Boxes) -> list[list[float]]:
-    return boxes.xyxy[suppress(Boxes.of(boxes.xyxy, 0, boxes.scores), _SAME_PLACE_IOU)].tolist()
+    return boxes.xyxy[suppress(Boxes.of(boxes.xyxy, 0, boxes.scores))].tolist()

@@ -15,7 +15,7 @@ from leafsight.report.wording import Figures, answer, headline_role, points
 _LEARNING_CURVES = {
     "train/loss": "training loss",
     "val/map50": "mAP50 on val",
-    "val/false_alarms": "false alarms on held-out healthy photos",
+    "val/false_alarms": "false alarms on val, %",
     "val/macro_f1": "macro-F1 on val",
 }
 

@@ -11,7 +11,7 @@ from leafsight.core.errors import LeafsightError
 from leafsight.runtime.photos import letterbox
 
 LOWEST_SCORE = 0.001
-SUPPRESSION_IOU = 0.6
+SUPPRESSION_IOU = 0.45
 MOST_BOXES = 500
 TOP_PLACES = 8
 _BLOCK = 128
@@ -61,14 +61,14 @@ def decode_yolo(levels: Sequence[Array], anchors: Array, strides: Sequence[int])
     return Candidates(np.concatenate(xyxy), np.concatenate(scores))
 
 
-def suppress(boxes: Boxes, threshold: float = SUPPRESSION_IOU, most: int = MOST_BOXES) -> Array:
+def suppress(boxes: Boxes, most: int = MOST_BOXES) -> Array:
     """The indices that greedy suppression within each class keeps. A block at a time, and with no time limit."""
     order = np.argsort(-boxes.scores, kind="stable")
     kept = order[:0]
     for start in range(0, len(order), _BLOCK):
         block = order[start : start + _BLOCK]
         rivals = np.concatenate([kept, block])
-        clash = iou(boxes.xyxy[rivals], boxes.xyxy[block]) > threshold
+        clash = iou(boxes.xyxy[rivals], boxes.xyxy[block]) > SUPPRESSION_IOU
         clash &= boxes.classes[rivals, None] == boxes.classes[block]
         beaten: Any = clash[: len(kept)].any(0)
         within = np.triu(clash[len(kept) :], 1)

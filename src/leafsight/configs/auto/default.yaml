@@ -7,4 +7,4 @@ lr: 0.5 # Times optimizer.lr.
 freeze_backbone: true # A pretrained backbone would otherwise learn the healthy photos' farm.
 augment:
   paste: 0.5
-scales: [1.0, 0.67] # The rule reads box scores at these sizes.
+scales: [1.0, 0.67, 0.5] # The rule reads box scores at these sizes.

@@ -36,7 +36,7 @@ def number(text: object, place: str) -> float:
 def class_index(name: str, classes: Classes, place: str) -> int:
     index = classes.index(name)
     if index is None:
-        raise InputError(f"{place}: unknown class '{name}'. {suggest(name, classes.names)} Or add it to names.")
+        raise InputError(f"{place}: unknown class {name!r}. {suggest(name, classes.names)} Or add it to names.")
     return index
 
 

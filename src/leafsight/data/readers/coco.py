@@ -1,11 +1,11 @@
 """COCO JSON: one file for many photos, with left, top, width and height in pixels."""
 
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from leafsight.core.boxes import Boxes
 from leafsight.core.errors import InputError
-from leafsight.core.files import read_json
+from leafsight.core.files import find_file, read_json
 from leafsight.core.records import Classes
 from leafsight.data.readers.annotation import Annotation, checked_box, class_index, number
 
@@ -36,10 +36,9 @@ def read_coco(file: Path, folders: list[Path], classes: Classes) -> list[Annotat
 def _annotation(
     file: Path, image: dict[str, Any], folders: list[Path], boxes: list[tuple[list[float], int]]
 ) -> Annotation:
-    name = Path(image["file_name"].replace("\\", "/"))
+    name = image["file_name"]
     place = f"{file}: image {image['id']}"
-    candidates = (folder / form for form in (name, name.name) for folder in folders)
-    photo = next((path for path in candidates if path.is_file()), None)
+    photo = find_file(folders, name) or find_file(folders, PureWindowsPath(name).name)
     if photo is None:
         raise InputError(f"{place}: {name} is not in {folders[0]}. Put the photo there, or correct its file_name.")
     width, height = (number(image.get(side) or 0, place) for side in ("width", "height"))

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from leafsight.core.errors import InputError, suggest
-from leafsight.core.files import read_text
+from leafsight.core.files import find_file, read_text
 from leafsight.core.records import HEALTHY, Classes
 from leafsight.data.readers.annotation import Annotation
 from leafsight.data.readers.coco import read_coco
@@ -31,7 +31,8 @@ def read_healthy(source: Path, classes: Classes) -> list[Annotation]:
 def read_labelled(source: Path, classes: Classes) -> list[Annotation]:
     """Boxes in any format, a folder a class, or a CSV. A photo that nothing describes has neither boxes nor a label."""
     if source.suffix.lower() in (".csv", ".tsv"):
-        rows = read_table(source, "label")
+        if not (rows := read_table(source, "label")):
+            raise InputError(f"{source}: a header but no rows. List the photos, or remove its key from the data.yaml.")
         return [_classed(row.photo, row.value, classes, row.place) for row in rows]
     if source.suffix.lower() == ".json":
         split = source.stem.removeprefix("instances_")
@@ -65,7 +66,7 @@ def read_labelled(source: Path, classes: Classes) -> list[Annotation]:
 def _classed(photo: Path, name: str, classes: Classes, place: str) -> Annotation:
     label = classes.diagnosis_named(name)
     if label is None:
-        raise InputError(f"{place}: unknown class '{name}'. {suggest(name, classes.diagnoses)} Or add it to names.")
+        raise InputError(f"{place}: unknown class {name!r}. {suggest(name, classes.diagnoses)} Or add it to names.")
     return Annotation(photo, label=label, place=place)
 
 
@@ -79,9 +80,8 @@ def _photos(source: Path) -> list[Path]:
 def _listed_photos(file: Path) -> Iterator[Path]:
     for line_number, line in enumerate(read_text(file).splitlines(), 1):
         if line.strip():
-            photo = file.parent / line.strip().replace("\\", "/")
-            if not photo.is_file():
-                raise InputError(f"{file}:{line_number}: {photo} does not exist. Correct or remove the line.")
+            if not (photo := find_file([file.parent], line.strip())):
+                raise InputError(f"{file}:{line_number}: {line.strip()} does not exist. Correct or remove the line.")
             yield photo
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from leafsight.core.errors import InputError
-from leafsight.core.files import read_text
+from leafsight.core.files import find_file, read_text
 from leafsight.core.records import name_key
 
 _HEADINGS = {
@@ -47,7 +47,8 @@ def _row(file: Path, cells: list[str], photo: int, value: int, place: str) -> Ro
     name, text = (cells[index].strip() if index < len(cells) else "" for index in (photo, value))
     if not name or not text:
         raise InputError(f"{place}: a cell is empty. Fill it in, or remove the row.")
-    path = file.parent / name.replace("\\", "/")
-    if not path.is_file():
-        raise InputError(f"{place}: {path} does not exist. Correct the path; it starts from the CSV's folder.")
+    if not (path := find_file([file.parent], name)):
+        raise InputError(
+            f"{place}: {file.parent / name} does not exist. Correct the path; it starts from the CSV's folder."
+        )
     return Row(path, text, place)
