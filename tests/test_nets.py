@@ -3,7 +3,9 @@ import types
 
 import numpy as np
 import pytest
+import timm
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
 from leafsight.cli.overrides import check
@@ -12,6 +14,7 @@ from leafsight.nets.anchors import coverage, fit_anchors
 from leafsight.nets.freezing import freeze
 from leafsight.nets.interface import Batch
 from leafsight.nets.official import load_official
+from leafsight.nets.starting import find_weights, start_detector
 from leafsight.nets.store import measure
 from leafsight.nets.yolo import Yolo
 from leafsight.nets.yolo_loss import assign
@@ -95,6 +98,18 @@ def test_freezing_stops_at_the_stride():
     freeze(backbone, 4, depthwise=False)
     frozen = {name for name, parameter in backbone.named_parameters() if not parameter.requires_grad}
     assert frozen == {name for name, _ in backbone.named_parameters() if name.startswith(("stem", "stages.0"))}
+
+
+def test_a_timm_file_is_loaded_whole_or_refused(tmp_path):
+    def start(backbone):
+        model = check([f"model.backbone={backbone}", f"model.weights={file}"], False, None)[0].model
+        return start_detector(model, 2, find_weights(model, False, tmp_path))
+
+    file, source = tmp_path / "w.safetensors", timm.create_model("resnet10t")
+    save_file(source.state_dict(), file)
+    assert torch.equal(start("resnet10t").backbone.body.layer3[0].conv1.weight, source.layer3[0].conv1.weight)
+    with pytest.raises(InputError, match="Can't load the weights"):
+        start("mobilenetv4_conv_small")
 
 
 def save_as_official(net, path, extra=None):

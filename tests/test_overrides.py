@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import TINY, leafsight
+from helpers import TINY, leafsight, snapshot
 
 from leafsight.cli.overrides import check, quoted
 
@@ -24,6 +24,7 @@ CHOICES = [f"{file.parent.name}={file.stem}" for file in sorted((ROOT / "src/lea
         ("+trainer.epochs=3", "trainer.epochs=3"),
         ("strategy=baseline selection.theta=3", "no job of this command reads it"),
         ("strategy=classifier optimizer.lr=0.1", "no job of this command reads it"),
+        ("strategy=adapt model=yolov5s", "no job of this command reads it"),
         ("teacher=somewhere", "no job of this command reads it"),
         ("selection.theta=3,6", "Add -m"),
         ("-m seed=1,-2", "seed=-2"),
@@ -55,6 +56,13 @@ def test_what_needs_torch_to_check_is_refused_before_training(arguments, message
     result = leafsight("train", f"data.path={demo}", *TINY, *arguments.split())
     assert result.code == 2 and message in result.err
     assert not list(tmp_path.rglob("*.safetensors"))
+
+
+def test_nothing_is_written_among_a_datasets_photos(dataset, monkeypatch):
+    monkeypatch.chdir(dataset / "test")
+    before = snapshot(dataset)
+    result = leafsight("train", "strategy=classifier", "data.path=.")
+    assert result.code == 2 and "among the photos" in result.err and snapshot(dataset) == before
 
 
 def test_an_override_may_serve_some_jobs_of_a_sweep():

@@ -7,14 +7,26 @@ from pathlib import Path
 from hydra.errors import HydraException
 from hydra.utils import instantiate
 
+from leafsight.cli.allocator import keep_freed_memory
 from leafsight.core.console import console
 from leafsight.core.errors import InputError
 from leafsight.core.files import write_json
 from leafsight.core.settings import Settings
-from leafsight.data.dataset import Dataset, load_dataset
+from leafsight.data.dataset import Dataset, load_dataset, manifest_for
 from leafsight.data.demo import write_demo
 from leafsight.pipeline.cache import StageCache
 from leafsight.pipeline.publish import check_destination, publish
+
+
+def check_outputs(job: Settings, run_folder: Path) -> None:
+    """Before Hydra makes the run's folder: nothing may be written among a dataset's photos."""
+    if job.data.path:
+        sources = [
+            source for role in manifest_for(Path(job.data.path).expanduser()).sources.values() for source in role
+        ]
+        for key, folder in (("hydra.run.dir", run_folder), ("cache_dir", _cache(job).root)):
+            if inside := [source for source in sources if folder.resolve().is_relative_to(source.resolve())]:
+                raise InputError(f"{folder} would be written among the photos in {inside[0]}. Set {key} elsewhere.")
 
 
 def check_sweep(jobs: Sequence[Settings]) -> None:
@@ -51,6 +63,7 @@ def run_job(settings: Settings, out: Path) -> None:
     from leafsight.strategies.run import Run
     from leafsight.strategies.summary import summarise
 
+    keep_freed_memory()
     run = Run(settings, data, cache)
     try:
         strategy = instantiate(settings.strategy, _partial_=True, _convert_="all", _recursive_=False)

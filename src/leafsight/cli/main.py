@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from leafsight.cli.allocator import keep_freed_memory
 from leafsight.cli.failures import plain_failures
 
 app = typer.Typer(
@@ -67,4 +68,5 @@ def main() -> None:
     if sys.argv[1:2] == ["train"]:  # Its arguments are Hydra's to parse.
         train()
     else:
+        keep_freed_memory()
         app()

@@ -81,8 +81,10 @@ def _reads(job: Settings, key: str) -> bool:
     group = key.partition(".")[0]
     if key == "data.demo_photos":
         return job.data.path is None
-    if job.model.family == "classifier" and group in _DETECTOR_KEYS:
+    if job.model.family == "classifier" and (group in _DETECTOR_KEYS or key == "data.crop"):
         return False
+    if group == "model" and "teacher" in job.reads:  # The network is the teacher's.
+        return key.startswith("model.freeze")
     return group not in _STRATEGY_KEYS or group in job.reads
 
 

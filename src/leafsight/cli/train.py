@@ -11,6 +11,17 @@ from omegaconf import DictConfig
 from leafsight.cli.failures import plain_failures, show
 from leafsight.cli.overrides import CONFIGS, check, quoted, settings_from
 from leafsight.core.errors import InputError, LeafsightError
+from leafsight.core.settings import Settings
+
+
+def _check_files(jobs: list[Settings], overrides: list[str]) -> None:
+    from leafsight.cli.job import check_outputs, check_sweep
+
+    given = [each.partition("=")[2] for each in overrides if each.startswith(("hydra.run.dir=", "hydra.sweep.dir="))]
+    for job in jobs:
+        check_outputs(job, Path(given[-1].strip("'\"") if given else "outputs"))
+    if len(jobs) > 1:
+        check_sweep(jobs)
 
 
 def main() -> None:
@@ -22,10 +33,8 @@ def main() -> None:
     if not (flags.hydra_help or flags.info or flags.shell_completion):
         with plain_failures():
             jobs = check(flags.overrides, flags.multirun, flags.config_dir)
-            if len(jobs) > 1:
-                from leafsight.cli.job import check_sweep
-
-                check_sweep(jobs)
+            if not (flags.help or flags.cfg):
+                _check_files(jobs, flags.overrides)
     failed = []
 
     @hydra.main(f"pkg://{CONFIGS}", "config", version_base="1.3")

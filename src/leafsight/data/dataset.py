@@ -40,8 +40,12 @@ class Dataset:
         return bool(photos) and None not in seen | farms and not seen & farms
 
 
+def manifest_for(path: Path) -> Manifest:
+    return _class_folders(path) or read_manifest(path)
+
+
 def load_dataset(path: Path, index: Path | None = None) -> Dataset:
-    manifest = class_folders(path) or read_manifest(path)
+    manifest = manifest_for(path)
     if "train" not in manifest.sources:
         raise InputError(f"{manifest.file}: no 'train'. Name the folder of the training photos.")
     reader = PhotoReader(manifest.classes, index)
@@ -119,7 +123,7 @@ def read_roles(manifest: Manifest, roles: Sequence[str], reader: PhotoReader) ->
     return {role: reader.photos(annotations[role], role) for role in roles}
 
 
-def class_folders(path: Path) -> Manifest | None:
+def _class_folders(path: Path) -> Manifest | None:
     """A folder without a data.yaml: a folder a class, or `train/`, `val/` and `test/` that each hold those."""
     if not path.is_dir() or manifest_in(path):
         return None

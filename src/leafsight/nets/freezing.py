@@ -5,10 +5,8 @@ from typing import Any
 import torch
 from torch import nn
 
-_PROBE = 256
 
-
-def freeze(backbone: nn.Module, stride: int, depthwise: bool, side: int = _PROBE) -> list[nn.Module]:
+def freeze(backbone: nn.Module, stride: int, depthwise: bool, side: int = 256) -> list[nn.Module]:
     """Freeze the layers up to `stride`, and depthwise filters if asked. Returns the layers to keep in eval mode.
 
     Both are where a CPU spends most of a backward pass, for few parameters.

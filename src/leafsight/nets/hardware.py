@@ -1,13 +1,8 @@
 """What this machine can do."""
 
-import ctypes
-import platform
-
 import torch
 
 from leafsight.core.errors import InputError, suggest
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def choose_device(wanted: str) -> str:
@@ -31,11 +26,3 @@ def choose_precision(wanted: str | int, device: str) -> str:
 def memory_gb(device: str) -> float:
     """What a batch may fill. Off CUDA, a share that a laptop can spare."""
     return torch.cuda.get_device_properties(0).total_memory / 1e9 if device == "cuda" else 6.0
-
-
-def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, which then has to zero its pages again for the next batch."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

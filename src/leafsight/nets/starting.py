@@ -1,5 +1,6 @@
 """The weights that a training starts from."""
 
+import logging
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +34,11 @@ def given_file(model: DetectorSettings | ClassifierSettings) -> Path | None:
     file = Path(model.weights).expanduser()
     if not file.is_file():
         raise InputError(f"model.weights: {file} is not a file. {_CURE} To continue from a model, use strategy=adapt.")
+    if model.backbone != OWN_BACKBONE and file.suffix != ".safetensors":
+        raise InputError(
+            f"model.weights: {model.backbone} takes timm weights as a .safetensors file, which can't run code. "
+            f"If {file.name} is a YOLOv5 checkpoint, name its size too, as in model=yolov5s."
+        )
     return file
 
 
@@ -65,6 +71,7 @@ def _download(url: str, folder: Path) -> Path:
 
 
 def _pretrained_timm(name: str, start: StartingWeights, **arguments: Any) -> Any:
+    logging.getLogger("timm").setLevel(logging.ERROR)  # It warns of the classifier that a backbone has no use for.
     overlay = {"file": os.fspath(start.file)} if start.file else None
     try:
         return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
@@ -78,6 +85,8 @@ def start_detector(model: DetectorSettings, classes: int, start: StartingWeights
     net = Yolo(classes, *shape)
     if isinstance(net.backbone, TimmFeatures):
         if start.provenance.given:
+            if start.file:  # timm loads a backbone leniently, and would take another network's file in silence.
+                _pretrained_timm(model.backbone, start, num_classes=0)
             indices = net.backbone.body.feature_info.out_indices
             net.backbone.body = _pretrained_timm(model.backbone, start, features_only=True, out_indices=indices)
     elif start.file:

@@ -13,7 +13,7 @@ from leafsight.core.boxes import Array
 from leafsight.core.errors import InputError
 from leafsight.nets.blocks import ConvBlock
 from leafsight.nets.classifier import PhotoClassifier
-from leafsight.nets.hardware import choose_device, keep_freed_memory
+from leafsight.nets.hardware import choose_device
 from leafsight.nets.interface import Network
 from leafsight.nets.yolo import Yolo
 from leafsight.runtime.card import CARD, WEIGHTS, Card
@@ -61,7 +61,6 @@ class TorchBackend:
     """Always in float32, so that a diagnosis doesn't depend on the processor's instructions."""
 
     def __init__(self, folder: Path, card: Card, device: str) -> None:
-        keep_freed_memory()
         self.device = choose_device(device)
         self.net: Any = load_network(folder, card)
         for block in [layer for layer in self.net.modules() if isinstance(layer, ConvBlock)]:

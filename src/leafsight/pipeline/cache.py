@@ -49,6 +49,7 @@ class StageCache:
                 stage(attempt, *args, **kwargs)
                 attempt.rename(folder)
         seconds = time.perf_counter() - started
-        self.records.append(StageRecord(name, cached, round(seconds, 2), folder.name))
-        console.print(f"{name}: {'cached' if cached else f'{seconds:.0f} s'}", style="dim")
+        if not any((record.name, record.folder) == (name, folder.name) for record in self.records):
+            self.records.append(StageRecord(name, cached, round(seconds, 2), folder.name))
+            console.print(f"{name}: {'cached' if cached else f'{seconds:.0f} s'}", style="dim")
         return folder

@@ -13,7 +13,6 @@ from leafsight.core.files import write_json
 from leafsight.core.records import Photo
 from leafsight.modules.learner import Learner
 from leafsight.modules.loaders import photo_loader
-from leafsight.nets.hardware import keep_freed_memory
 from leafsight.pipeline.plan import Plan
 from leafsight.runtime.card import Card
 from leafsight.stages.workspace import Part, Workspace
@@ -33,7 +32,6 @@ def fit(
     callbacks: Sequence[Part],
     keep_last: bool = False,
 ) -> None:
-    keep_freed_memory()
     (out / MODEL).mkdir()
     best, progress = BestWeights(out / MODEL, keep_last), TrainingProgress(work.name)
     trainer = work.trainer(

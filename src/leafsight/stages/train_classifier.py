@@ -35,7 +35,11 @@ def train_classifier(
     torch.manual_seed(seed)
     net = start_classifier(model, len(classes.names), start)
     card = Card(describe(net), classes, plan.image_size, starting_weights=start.provenance)
-    frozen = freeze(net.backbone, model.freeze_stride, model.freeze_depthwise) if start.provenance.given else []
+    frozen = (
+        freeze(net.backbone, model.freeze_stride, model.freeze_depthwise, plan.image_size)
+        if start.provenance.given
+        else []
+    )
     plain_adam = OptimizerSettings(
         name="adamw",
         lr=model.lr,

@@ -1,12 +1,12 @@
 """baseline → (mine → continue → select) × rounds → fit the rule"""
 
 from dataclasses import replace
+from pathlib import Path
 
 from leafsight.core.settings import ClassifierSettings
 from leafsight.methods.mining import HardSample, merged
-from leafsight.methods.selection import kept
 from leafsight.stages.workspace import Part
-from leafsight.strategies.candidates import Outcome, best, judge
+from leafsight.strategies.candidates import Candidate, Outcome, best, judge
 from leafsight.strategies.classifier import classifier
 from leafsight.strategies.run import Run
 
@@ -16,17 +16,20 @@ def auto(run: Run, selector: Part | None = None) -> Outcome:
         return classifier(run)
     settings = run.settings.auto
     baseline = judge(run, "baseline", run.train("baseline"))
-    models = [baseline.folder]
+
+    def with_rule(name: str, model: Path) -> Candidate:
+        return judge(run, name, model, fitted=True, scales=settings.scales)
+
+    models = [with_rule("baseline with the rule", baseline.folder)]
     hard: list[HardSample] = []
     for number in range(1, settings.rounds + 1) if run.data.healthy else ():
-        name = f"round {number}"
-        hard = chosen = merged(hard, run.mine("mine" if number == 1 else f"mine for {name}", models[-1]))
+        name, latest = f"round {number}", models[-1].folder
+        hard = merged(hard, run.mine("mine" if number == 1 else f"mine for {name}", latest))
         if not hard:
             break
-        if number > 1:  # The last round has shown what hard samples cost each disease.
-            drops, selections = run.select(f"select for {name}", models[-1], baseline.recalls, selector)
-            chosen = kept(hard, selections[0])
-            run.note_selection(name, hard, chosen, drops, selections[0].theta)
-        models.append(run.train(name, chosen, run.continuing(models[-1], settings, settings.rounds)))
-    ruled = best([judge(run, "auto", model, fitted=True, scales=settings.scales) for model in models])
-    return Outcome([baseline, replace(judge(run, "auto", ruled.folder), name="auto without its rule"), ruled])
+        # The first round takes every hard sample, and so shows what they cost each disease.
+        choices = {name: hard} if number == 1 else run.select(name, hard, latest, baseline.recalls, selector)
+        recipe = run.continuing(latest, settings, settings.rounds)
+        models.append(best([with_rule(each, run.train(each, chosen, recipe)) for each, chosen in choices.items()]))
+    ruled = replace(best(models), name="auto")
+    return Outcome([baseline, judge(run, "auto without its rule", ruled.folder), ruled])

@@ -15,7 +15,7 @@ from leafsight.core.settings import ClassifierSettings, Continuation, DetectorSe
 from leafsight.data.dataset import Dataset
 from leafsight.data.photo_cache import PhotoCache
 from leafsight.methods.mining import HardSample, as_training_photos
-from leafsight.methods.selection import Selection
+from leafsight.methods.selection import kept
 from leafsight.nets.backbones import OWN_BACKBONE, check_timm_name
 from leafsight.nets.hardware import choose_device, choose_precision, memory_gb
 from leafsight.nets.starting import StartingWeights, find_weights, given_file
@@ -127,27 +127,44 @@ class Run:
         return self.mined[name]
 
     def select(
-        self, name: str, model: Path, baseline_recalls: dict[str, float], selector: Part | None = None
-    ) -> tuple[dict[str, float], list[Selection]]:
-        """What mining cost each disease in recall, and the selections to try."""
-        selector = selector or self.selector
-        return read_selections(
-            self.cache.run(name, select, self.work(), model, self.data.select, baseline_recalls, selector)
+        self,
+        name: str,
+        hard: list[HardSample],
+        model: Path,
+        baseline_recalls: dict[str, float],
+        selector: Part | None = None,
+    ) -> dict[str, list[HardSample]]:
+        """The samples to train on next, by name: one set, or several for a search. `model` was trained on them all."""
+        folder = self.cache.run(
+            f"select for {name}",
+            select,
+            self.work(),
+            model,
+            self.data.select,
+            baseline_recalls,
+            selector or self.selector,
         )
-
-    def note_selection(
-        self, name: str, mined: Sequence[HardSample], kept: Sequence[HardSample], drops: dict[str, float], theta: float
-    ) -> None:
-        diseases = {
-            disease: {
-                "recall_drop": drops.get(disease),
-                "mined": sum(sample.disease == disease for sample in mined),
-                "kept": sum(sample.disease == disease for sample in kept),
+        drops, selections = read_selections(folder)
+        choices = {}
+        for selection in selections:
+            label = name if len(selections) == 1 else f"{name} θ={selection.theta:.4g}"
+            choices[label] = chosen = kept(hard, selection)
+            diseases = {
+                disease: {
+                    "recall_drop": drops.get(disease),
+                    "mined": sum(sample.disease == disease for sample in hard),
+                    "kept": sum(sample.disease == disease for sample in chosen),
+                }
+                for disease in self.data.classes.diseases
             }
-            for disease in self.data.classes.diseases
-        }
-        self.selections[name] = {"theta": theta, "mined": len(mined), "kept": len(kept), "diseases": diseases}
-        console.print(f"{name}: keeps {len(kept)} of {len(mined)} hard samples at θ = {theta:g}")
+            self.selections[label] = {
+                "theta": selection.theta,
+                "mined": len(hard),
+                "kept": len(chosen),
+                "diseases": diseases,
+            }
+            console.print(f"{label}: keeps {len(chosen)} of {len(hard)} hard samples at θ = {selection.theta:g}")
+        return choices
 
 
 def check_parts(settings: Settings) -> tuple[Part, Part, list[Part]]:
