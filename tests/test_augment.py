@@ -64,6 +64,16 @@ def test_paste(seed):
     assert_boxes_cover_the_marks(augment.paste(marked_scene(rng), marked_scene(rng), rng))
 
 
+def test_a_graft_brings_the_lesion_and_the_class_but_not_the_colour():
+    leaf, mark = [20, 20, 80, 80], [0, 0, 8, 8]
+    healthy = augment.Scene(np.full((100, 100, 3), (40, 160, 60), np.uint8), Boxes.of([leaf, mark], 2))
+    sick = augment.Scene(np.full((100, 100, 3), (120, 120, 30), np.uint8), Boxes.of(leaf, 0))
+    sick.pixels[47:53, 47:53] = 0
+    grafted = augment.graft(healthy, sick, np.random.default_rng(0))
+    assert grafted.boxes.classes.tolist() == [0, 2] and grafted.pixels[50, 50].max() == 0
+    np.testing.assert_allclose(grafted.pixels[[5, 22, 40], 40], healthy.pixels[:3, 0], atol=5)
+
+
 def test_a_box_that_is_almost_out_of_view_is_dropped():
     scene = augment.Scene(np.zeros((64, 64, 3), np.uint8), Boxes.of([[0, 0, 30, 30], [30, 0, 60, 30]], [0, 1]))
     moved = augment.warp(scene, np.array([[1.0, 0, -27], [0, 1, 0]]), (64, 64))

@@ -80,6 +80,16 @@ def test_a_batch_without_boxes_has_a_finite_loss_in_half_precision():
     assert parts["box"] == parts["classes"] == 0 and 0 < parts["objectness"] < 1
 
 
+def test_a_box_predicted_with_no_size_has_a_finite_gradient():
+    net = Yolo(1, *NANO)
+    for level in range(3):
+        net.head_rows(level)[1][:, 2:4] = -30
+    first = torch.zeros(1, dtype=torch.long)
+    batch = Batch(torch.zeros(2, 64, 64, 3, dtype=torch.uint8), torch.tensor([[20.0, 20, 50, 50]]), first, first)
+    sum(net.loss(batch, LOSS).values()).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in net.head.parameters())
+
+
 def test_anchors_cover_boxes_of_any_size():
     for sizes in (np.exp(np.random.default_rng(0).uniform(1, 5, (300, 1))) * (1, 2), np.full((3, 2), 5.0)):
         anchors = fit_anchors(sizes, (0.5, 1.5), (3, 3, 2))

@@ -2,6 +2,7 @@
 mosaic: ${augment.mosaic}
 mixup: ${augment.mixup}
 paste: ${augment.paste}
+graft: ${augment.graft}
 zoom: ${augment.zoom}
 degrees: ${augment.degrees}
 shear: ${augment.shear}

@@ -18,6 +18,7 @@ class AugmentSettings(Section):
     mosaic: Fraction
     mixup: Fraction
     paste: Fraction
+    graft: Fraction
     zoom: tuple[PositiveFloat, PositiveFloat]
     degrees: Annotated[float, Field(ge=0, le=180)]
     shear: Annotated[float, Field(ge=0, le=45)]

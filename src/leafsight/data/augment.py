@@ -15,6 +15,7 @@ _LEAST_SIDE = 2
 _LEAST_VISIBLE = 0.2
 _MOST_PASTED = 3
 _MOST_COVERED = 0.3
+_LEAF_SHARE = 0.15
 
 
 class Scene(NamedTuple):
@@ -91,6 +92,37 @@ def paste(scene: Scene, donor: Scene, rng: Generator) -> Scene:
             pixels[y0:y1, x0:x1] = cv2.resize(donor.pixels[top:bottom, left:right], (x1 - x0, y1 - y0))
             boxes = Boxes.join([boxes, Boxes.of(place, donor.boxes.classes[index])])
     return Scene(pixels, boxes)
+
+
+def whole_leaves(boxes: Boxes, size: Array) -> Array:
+    """The indices of boxes that are large enough to hold a leaf, not one lesion. Random boxes score 0, and never do."""
+    return np.flatnonzero((boxes.sizes.min(1) >= _LEAF_SHARE * size.max()) & (boxes.scores > 0))
+
+
+def graft(scene: Scene, donor: Scene, rng: Generator) -> Scene:
+    """Blend the middle of a donor's leaf into each leaf of the scene, in that leaf's colour. It takes the donor's class.
+
+    The photo keeps its farm's soil, light and framing, so that only the leaf's surface tells sick from healthy.
+    """
+    pixels, classes = scene.pixels.copy(), scene.boxes.classes.copy()
+    offered = whole_leaves(donor.boxes, donor.size)
+    for index in whole_leaves(scene.boxes, scene.size) if len(offered) else ():
+        source = rng.choice(offered)
+        leaf = _inside(pixels, scene.boxes.xyxy[index])
+        height, width = leaf.shape[:2]
+        patch = cv2.resize(_inside(donor.pixels, donor.boxes.xyxy[source]), (width, height))
+        radius = np.hypot(np.linspace(-1, 1, height)[:, None], np.linspace(-1, 1, width))
+        blend = np.clip((0.8 - radius) / 0.25, 0, 1).astype(np.float32)
+        middle = (blend > 0.5).astype(np.uint8)
+        gain = np.array(cv2.mean(leaf, middle)[:3]) / (np.array(cv2.mean(patch, middle)[:3]) + 1)
+        leaf[:] = cv2.blendLinear(cv2.transform(patch, np.diag(gain)), np.ascontiguousarray(leaf), blend, 1 - blend)
+        classes[index] = donor.boxes.classes[source]
+    return Scene(pixels, scene.boxes.labelled(classes))
+
+
+def _inside(pixels: Array, xyxy: Array) -> Array:
+    left, top, right, bottom = xyxy.round().astype(int)
+    return pixels[top:bottom, left:right]
 
 
 def recolour(pixels: Array, settings: AugmentSettings, rng: Generator) -> Array:

@@ -16,6 +16,7 @@ from leafsight.data.augment import Scene
 from leafsight.data.photo_cache import PhotoCache
 from leafsight.runtime.photos import resize
 
+_HEALTHY_GRAFTS = 0.3
 Key = tuple[int, int, int]  # Epoch, position in it, photo.
 
 
@@ -72,7 +73,13 @@ class BoxedSamples(Samples):
 
     def _tile(self, index: int, rng: Generator) -> Scene:
         scene = self._scene(index)
-        donors = self._donors[self.photos[index].label != HEALTHY]
+        sick = self.photos[index].label != HEALTHY
+        graftable = self.settings.graft and not sick and len(augment.whole_leaves(scene.boxes, scene.size))
+        if graftable and rng.random() < self.settings.graft:
+            # Some grafts come from healthy leaves, so that being grafted says nothing.
+            donors = self._donors[rng.random() < _HEALTHY_GRAFTS]
+            scene = augment.graft(scene, self._scene(rng.choice(donors)), rng)
+        donors = self._donors[sick]
         if donors and rng.random() < self.settings.paste:
             scene = augment.paste(scene, self._scene(donors[rng.integers(len(donors))]), rng)
         return self._flipped(scene, rng)

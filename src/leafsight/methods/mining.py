@@ -52,7 +52,8 @@ def merged(earlier: Sequence[HardSample], later: Sequence[HardSample]) -> list[H
 
 def as_training_photos(samples: Sequence[HardSample], healthy: Sequence[Photo], classes: Classes) -> list[Photo]:
     """Their boxes take the class `healthy`."""
-    boxes = {sample.digest: Boxes.of(sample.xyxy, classes.with_healthy().index(HEALTHY) or 0) for sample in samples}
+    kind = classes.with_healthy().index(HEALTHY) or 0
+    boxes = {sample.digest: Boxes.of(sample.xyxy, kind, sample.confidence) for sample in samples}
     return [replace(photo, boxes=boxes[photo.digest]) for photo in healthy if photo.digest in boxes]
 
 

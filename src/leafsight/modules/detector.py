@@ -1,6 +1,7 @@
 """The LightningModule for any detection network."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -39,8 +40,12 @@ class Detector(Learner):
         return self.minimise(self.net.loss(batch, self.loss))
 
     def predict_step(self, batch: PhotoBatch) -> list[Found]:
+        narrow = self.trainer.precision == "16-mixed"
+
         def detect(images: Array) -> list[Candidates]:
-            return self.averaged.detect(torch.from_numpy(images).to(self.device))
+            # Early in a training the norms' running statistics lag, and outputs overflow float16.
+            with torch.autocast(self.device.type, enabled=False) if narrow else nullcontext():
+                return self.averaged.detect(torch.from_numpy(images).to(self.device))
 
         return find_boxes(detect, batch.pixels, self.net.stride)
 

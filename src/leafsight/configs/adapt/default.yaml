@@ -9,6 +9,7 @@ lr: 0.5 # Times optimizer.lr.
 freeze_backbone: false
 augment:
   mosaic: 0.5
+  graft: 0.0
   degrees: 20.0
   zoom: [0.45, 1.1]
 scales: [1.0, 0.67]

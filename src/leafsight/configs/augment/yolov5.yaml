@@ -2,6 +2,7 @@
 mosaic: 1.0
 mixup: 0.0
 paste: 0.0 # Swap boxes between healthy and diseased photos.
+graft: 0.0 # Blend a diseased leaf into a mined healthy one. Only where boxes hold whole leaves.
 zoom: [0.5, 1.5]
 degrees: 0.0
 shear: 0.0

@@ -7,4 +7,5 @@ lr: 0.5 # Times optimizer.lr.
 freeze_backbone: true # A pretrained backbone would otherwise learn the healthy photos' farm.
 augment:
   paste: 0.5
+  graft: 0.0 # It helps the plain rule, and costs the fitted one.
 scales: [1.0, 0.67, 0.5] # The rule reads box scores at these sizes.
