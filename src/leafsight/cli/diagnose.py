@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from PIL import Image
@@ -40,9 +41,9 @@ def diagnose_photos(
             bar.stop()
             sinks.append(_printer())
         if draw:
-            sinks.append(_picture_sink(picture_paths(photos, draw, "boxes"), _with_boxes))
+            sinks.append(_picture_sink(picture_paths(photos, draw, "boxes"), partial(_with_boxes, model)))
         if explain:
-            sinks.append(_picture_sink(picture_paths(photos, explain, "heat"), _with_heat(model)))
+            sinks.append(_picture_sink(picture_paths(photos, explain, "heat"), partial(_with_heat, model)))
         for result in bar.track(model.stream(photos, error_rate), len(photos), description="Diagnosing"):
             counts[result.diagnosis] += 1
             unsure += result.unsure and not result.error
@@ -96,15 +97,12 @@ def _picture_sink(paths: dict[str, Path], paint: Callable[[Diagnosis], Image.Ima
     return write
 
 
-def _with_boxes(result: Diagnosis) -> Image.Image:
-    return draw_findings(read_photo(result.photo, LARGE), result.boxes, caption(result))
+def _with_boxes(model: Model, result: Diagnosis) -> Image.Image:
+    return draw_findings(read_photo(result.photo, LARGE), result.boxes, model.card.classes.diseases, caption(result))
 
 
-def _with_heat(model: Model) -> Callable[[Diagnosis], Image.Image]:
+def _with_heat(model: Model, result: Diagnosis) -> Image.Image:
     from leafsight.methods.explaining import heat_map
 
-    def paint(result: Diagnosis) -> Image.Image:
-        heat = heat_map(model, read_photo(result.photo, model.reading_size).pixels, result.diagnosis or "")
-        return draw_findings(overlay_heat(read_photo(result.photo, LARGE), heat), (), caption(result))
-
-    return paint
+    heat = heat_map(model, read_photo(result.photo, model.reading_size).pixels, result.diagnosis or "")
+    return draw_findings(overlay_heat(read_photo(result.photo, LARGE), heat), (), (), caption(result))

@@ -100,7 +100,7 @@ def whole_leaves(boxes: Boxes, size: Array) -> Array:
 
 
 def graft(scene: Scene, donor: Scene, rng: Generator) -> Scene:
-    """Blend the middle of a donor's leaf into each leaf of the scene, in that leaf's colour. It takes the donor's class.
+    """Blend the middle of a donor's leaf into each leaf of the scene, which keeps its colour and takes the class.
 
     The photo keeps its farm's soil, light and framing, so that only the leaf's surface tells sick from healthy.
     """

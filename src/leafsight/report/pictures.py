@@ -1,14 +1,13 @@
 """Photos with boxes or heat drawn on them."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from leafsight.core.boxes import Array
-from leafsight.core.records import HEALTHY, name_key
 from leafsight.runtime.model import Finding
 from leafsight.runtime.photos import Picture, resize
 
@@ -18,8 +17,11 @@ _COLOURS = ("#ff5d5d", "#ffb000", "#ff7ad9", "#fff04d", "#c9a2ff", "#ffffff", "#
 _HEAT = np.array([(0, 0, 60), (90, 20, 130), (230, 60, 50), (255, 170, 0), (255, 255, 170)])
 
 
-def draw_findings(picture: Picture, findings: Sequence[Finding], caption: str = "") -> Image.Image:
+def draw_findings(
+    picture: Picture, findings: Sequence[Finding], diseases: Sequence[str], caption: str = ""
+) -> Image.Image:
     image = Image.fromarray(picture.pixels)
+    colours = dict(zip(diseases, cycle(_COLOURS)))
     pen = ImageDraw.Draw(image)
     size = max(11, max(image.size) // 50)
     font = ImageFont.load_default(size)
@@ -32,8 +34,7 @@ def draw_findings(picture: Picture, findings: Sequence[Finding], caption: str = 
 
     for finding in reversed(findings):  # The most confident comes last, on top.
         left, top, right, bottom = (edge * image.width / picture.width for edge in finding.xyxy)
-        healthy = name_key(finding.name) == HEALTHY
-        colour = _HEALTHY_COLOUR if healthy else _COLOURS[zlib.crc32(finding.name.encode()) % len(_COLOURS)]
+        colour = colours.get(finding.name, _HEALTHY_COLOUR)
         pen.rectangle((left, top, right, bottom), outline=colour, width=max(2, size // 7))
         if finding.name:
             write(f"{finding.name} {finding.confidence:.2f}", left, max(0, top - size - 4), colour)

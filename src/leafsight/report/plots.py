@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 _MOST_IN_A_LEGEND = 12
 
@@ -19,6 +20,7 @@ def line_plot(lines: Mapping[str, tuple[Sequence[float], Sequence[float]]], acro
         drawn = [axes.plot(*line, marker="." if len(line[0]) < 20 else None)[0] for line in lines.values()]
         axes.set(xlabel=across, ylabel=up)
         axes.spines[["top", "right"]].set_visible(False)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.grid(alpha=0.25)
         if len(lines) <= _MOST_IN_A_LEGEND:
             axes.legend(drawn, list(lines), frameon=False, fontsize=9).set_in_layout(False)

@@ -39,7 +39,7 @@ class Outcome:
 
     models: Sequence[Candidate]
     published: Candidate | None = None  # None: the best on `select`.
-    because: str = "no model scores higher on select"
+    because: str = "of the trained models, none scores higher on select"
     select: list[Photo] | None = None  # What is left of `select` to score on, if some of it was trained on.
     rivals: Mapping[str, Rival] = field(default_factory=dict)  # Scored too, but with no model to publish.
 

@@ -33,7 +33,7 @@ def mined_exhibits(run: Run) -> list[Exhibit]:
         picture = read_photo(paths[sample.digest], SMALL)
         nameless = findings_of(Boxes.of(sample.xyxy, 0), Classes(("",)), picture.width, picture.height)
         caption = f"Taken for {sample.disease}, {sample.confidence:.2f}"
-        exhibits.append(Exhibit(paths[sample.digest].name, caption, [draw_findings(picture, nameless)]))
+        exhibits.append(Exhibit(paths[sample.digest].name, caption, [draw_findings(picture, nameless, [""])]))
     return exhibits
 
 
@@ -43,7 +43,7 @@ def mistake_exhibits(run: Run, candidate: Candidate, answers: Answers) -> list[E
     for index in [index for index in np.argsort(-answers.confidence) if not answers.right[index]][:_MISTAKES]:
         photo, said = answers.photos[index], answers.classes.diagnoses[answers.choice[index]]
         picture = read_photo(photo.path, SMALL)
-        pictures = [draw_findings(picture, model.diagnose(photo.path)[0].boxes)]
+        pictures = [draw_findings(picture, model.diagnose(photo.path)[0].boxes, answers.classes.diseases)]
         with suppress(InputError):  # A network without spatial features has no heat map.
             heat = heat_map(model, read_photo(photo.path, model.reading_size).pixels, said)
             pictures.append(Image.fromarray(overlay_heat(picture, heat).pixels))
