@@ -1,5 +1,6 @@
 """`leafsight train`: Hydra's command line, checked first. Torch is imported only when a job starts."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -25,6 +26,7 @@ def _check_files(jobs: list[Settings], overrides: list[str]) -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub is asked for weights, and told nothing.
     arguments = [quoted(argument) for argument in sys.argv[1:]]
     parser = get_args_parser()
     # Hydra wants the overrides in one run, and users put -m and --cfg anywhere.

@@ -24,6 +24,9 @@ cache_dir: outputs/cache
 hydra:
   job:
     name: leafsight
+  hydra_logging: # Hydra's own messages, and not every library's.
+    root: {level: WARNING}
+    loggers: {hydra: {level: INFO}}
   run:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:
