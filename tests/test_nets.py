@@ -46,6 +46,11 @@ def test_an_unfit_backbone_is_refused(backbone, message):
         Yolo(2, backbone, 0.25, 0.33, 3)
 
 
+def test_the_stem_is_the_same_in_training():
+    stem, photo = Yolo(1, *NANO).backbone.stem[0], torch.rand(2, 3, 32, 64)
+    torch.testing.assert_close(stem.train()(photo), stem.eval()(photo))
+
+
 def test_a_box_goes_to_fitting_anchors_in_three_cells():
     anchors = torch.tensor([[[10.0, 10], [100, 100], [10, 100]]])
     boxes = torch.tensor([[12.0, 24, 24, 36], [0, 0, 6, 6]])  # Centres in cells: (2.25, 3.75), and a corner.

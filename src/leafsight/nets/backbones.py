@@ -7,7 +7,7 @@ from timm.layers import Format
 from torch import Tensor, nn
 
 from leafsight.core.errors import InputError, suggest
-from leafsight.nets.blocks import ConvBlock, CrossStage, Normalise, scaled_depth, scaled_width
+from leafsight.nets.blocks import ConvBlock, CrossStage, Normalise, StemConv, scaled_depth, scaled_width
 
 OWN_BACKBONE = "yolov5"
 
@@ -17,7 +17,7 @@ class CspDarknet(nn.Module):
         super().__init__()
         self.channels = widths
         previous = scaled_width(64, width)
-        self.stem = ConvBlock(3, previous, 6, 2)
+        self.stem = ConvBlock(3, previous, 6, 2, StemConv)
         self.stages = nn.ModuleList()
         for channels, repeats in zip([scaled_width(128, width), *widths], (3, 6, 9, 3, 3), strict=False):
             mix = CrossStage(channels, channels, scaled_depth(repeats, depth), residual=True)

@@ -12,10 +12,28 @@ def scaled_depth(repeats: int, depth: float) -> int:
     return max(1, round(repeats * depth))
 
 
+class StemConv(nn.Conv2d):
+    """6 × 6 at stride 2. It trains as the equal 3 × 3 over blocks of 2 × 2 pixels: three channels fill no vector."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(x)
+        return nn.functional.conv2d(_as_blocks(x), _as_blocks(self.weight), self.bias, padding=1)
+
+
+def _as_blocks(x: Tensor) -> Tensor:
+    """`pixel_unshuffle`, in the channel order that is one cheap copy for channels-last."""
+    count, _, height, width = x.shape
+    blocks = x.permute(0, 2, 3, 1).reshape(count, height // 2, 2, width // 2, -1).transpose(2, 3)
+    return blocks.flatten(3).permute(0, 3, 1, 2)
+
+
 class ConvBlock(nn.Sequential):
-    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, convolution: type[nn.Conv2d] = nn.Conv2d
+    ) -> None:
         super().__init__(
-            nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False),
+            convolution(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False),
             nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03),
             nn.SiLU(),
         )

@@ -17,7 +17,7 @@ _CPU_PIXELS, _GPU_PIXELS = 0.63e9, 2e11  # Seen in one training.
 _CPU_CROP = 256
 _CPU_PARAMETERS = 8e6  # A larger network gets a shorter run on a CPU.
 _LEAST_EPOCHS, _MOST_EPOCHS = 8, 100
-_CPU_SAMPLES = 14_000  # The most in one training, however small they are.
+_CPU_SAMPLES = 9_700  # The most in one training, however small they are.
 _BATCH_BY_PHOTOS = ((5000, 64), (500, 16), (0, 8))  # Few photos need the steps of a small batch.
 _BYTES_A_PIXEL = 0.6  # Of saved activations, times the root of the parameter count.
 
