@@ -25,6 +25,7 @@ CHOICES = [f"{file.parent.name}={file.stem}" for file in sorted((ROOT / "src/lea
         ("strategy=baseline selection.theta=3", "no job of this command reads it"),
         ("strategy=classifier optimizer.lr=0.1", "no job of this command reads it"),
         ("strategy=adapt model=yolov5s", "no job of this command reads it"),
+        ("strategy=adapt data.demo_photos=24", "Add teacher=PATH"),
         ("teacher=somewhere", "no job of this command reads it"),
         ("selection.theta=3,6", "Add -m"),
         ("-m seed=1,-2", "seed=-2"),
@@ -47,7 +48,6 @@ def test_a_wrong_command_is_refused_before_any_work(arguments, message, tmp_path
         ("model.weights=missing.pt", "missing.pt is not a file"),
         ("model=efficientnetv2_b0 strategy=hsm", "is a classifier"),
         ("strategy=classifier", "is a detector"),
-        ("strategy=adapt", "Add teacher=PATH"),
         ("strategy=hsm mining._target_=nowhere.Miner", "can't build nowhere.Miner"),
     ],
 )
