@@ -12,7 +12,7 @@ from PIL import Image
 from leafsight.cli.main import main
 
 TINY = ("model=yolov5n", "model.weights=none", "trainer.max_epochs=1", "data.image_size=64")
-LEARNT = ("model=yolov5n", "data.demo_photos=120", "trainer.max_epochs=30", "data.image_size=96")
+LEARNT = ("model=yolov5n", "data.demo_photos=120", "trainer.max_epochs=55", "data.image_size=96")
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
