@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def load(path: str | PathLike[str], device: str = "auto") -> Model:
-    """Open a `model/` folder or a run's folder."""
+    """Open a `model/` folder, a run's folder or a bundle."""
     from leafsight.runtime.loading import load_model  # Here, so that `--help` imports nothing heavy.
 
     return load_model(path, device)

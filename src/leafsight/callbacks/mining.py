@@ -6,9 +6,9 @@ from lightning import Callback, Trainer
 from pydantic import validate_call
 
 from leafsight.core.boxes import Boxes
-from leafsight.core.records import Classes, Photo
+from leafsight.core.records import HEALTHY, Classes, Photo
 from leafsight.core.settings import Fraction
-from leafsight.methods.mining import HardSample, background_sample, hard_sample, random_sample
+from leafsight.methods.mining import HardSample, background_sample, hard_sample, random_sample, seen_sample
 from leafsight.modules.loaders import PhotoBatch
 from leafsight.runtime.detection import Found
 
@@ -49,6 +49,11 @@ class HardSampleMiner(Miner):
 class BackgroundMiner(Miner):
     def mine(self, photo: Photo, found: Boxes, classes: Classes) -> HardSample:
         return background_sample(photo)
+
+
+class TeacherMiner(Miner):
+    def mine(self, photo: Photo, found: Boxes, classes: Classes) -> HardSample:
+        return seen_sample(photo, found) if classes.index(HEALTHY) is not None else background_sample(photo)
 
 
 class RandomMiner(Miner):

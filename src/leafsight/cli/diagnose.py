@@ -32,6 +32,8 @@ def diagnose_photos(
     if csv and json and csv.resolve() == json.resolve():
         raise InputError(f"--csv and --json both name {csv}. Give each its own file.")
     model = load_model(model_path, device)
+    if explain and model.card.bundle:
+        raise InputError("--explain needs gradients, which a bundle has none of. Give the run's model/ folder.")
     counts: Counter[str | None] = Counter()
     unsure = 0
     with ExitStack() as stack, progress_bar() as bar:

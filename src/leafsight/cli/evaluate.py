@@ -24,7 +24,7 @@ def evaluate_model(model_path: Path, data: Path, json_path: Path | None, device:
     theirs, roles, notes = load_scored_roles(data, classes)
     for note in notes:
         console.print(f"Note: {note}", style="yellow")
-    roles = {role: _in_model_classes(photos, theirs, classes, data) for role, photos in roles.items() if photos}
+    roles = {role: in_model_classes(photos, theirs, classes, data) for role, photos in roles.items() if photos}
     model = load_model(model_path, device)
     figures = {}
     for role, photos in roles.items():
@@ -39,7 +39,7 @@ def evaluate_model(model_path: Path, data: Path, json_path: Path | None, device:
             json.dump(figures, file, indent=1)
 
 
-def _in_model_classes(photos: Sequence[Photo], theirs: Classes, ours: Classes, data: Path) -> list[Photo]:
+def in_model_classes(photos: Sequence[Photo], theirs: Classes, ours: Classes, data: Path) -> list[Photo]:
     """Classes match by name, whatever their order in the dataset."""
 
     def place(name: str) -> int:

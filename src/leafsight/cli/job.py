@@ -9,24 +9,26 @@ from hydra.utils import instantiate
 
 from leafsight.cli.allocator import keep_freed_memory
 from leafsight.core.console import console
-from leafsight.core.errors import InputError
+from leafsight.core.errors import InputError, LeafsightError
 from leafsight.core.files import write_json
 from leafsight.core.settings import Settings
 from leafsight.data.dataset import Dataset, load_dataset, manifest_for
 from leafsight.data.demo import write_demo
 from leafsight.pipeline.cache import StageCache
-from leafsight.pipeline.publish import check_destination, publish
+from leafsight.pipeline.publish import check_destination, check_replaceable
 
 
 def check_outputs(job: Settings, run_folder: Path) -> None:
     """Before Hydra makes the run's folder: nothing may be written among a dataset's photos."""
     if job.data.path:
-        sources = [
-            source for role in manifest_for(Path(job.data.path).expanduser()).sources.values() for source in role
-        ]
         for key, folder in (("hydra.run.dir", run_folder), ("cache_dir", _cache(job).root)):
-            if inside := [source for source in sources if folder.resolve().is_relative_to(source.resolve())]:
-                raise InputError(f"{folder} would be written among the photos in {inside[0]}. Set {key} elsewhere.")
+            check_outside_dataset(Path(job.data.path).expanduser(), folder, key)
+
+
+def check_outside_dataset(data: Path, folder: Path, key: str) -> None:
+    for source in (source for role in manifest_for(data).sources.values() for source in role):
+        if folder.resolve().is_relative_to(source.resolve()):
+            raise InputError(f"{folder} would be written among the photos in {source}. Set {key} elsewhere.")
 
 
 def check_sweep(jobs: Sequence[Settings]) -> None:
@@ -51,7 +53,11 @@ def _dataset(settings: Settings, cache: StageCache) -> Dataset:
 
 
 def run_job(settings: Settings, out: Path) -> None:
-    check_destination(out / "model")
+    for name in ("model", "passed"):
+        check_destination(out / name)
+    for bundle in (out / "export").glob("*") if settings.export.formats else ():
+        if bundle.name.startswith(settings.export.formats):
+            check_replaceable(bundle)
     cache = _cache(settings)
     data = _dataset(settings, cache)
     for note in data.notes:
@@ -60,6 +66,8 @@ def run_job(settings: Settings, out: Path) -> None:
     # Only now, so that a fault in the data is reported without waiting for torch.
     from leafsight.report.page import write_page
     from leafsight.report.table import print_run
+    from leafsight.strategies.exporting import export_all
+    from leafsight.strategies.publishing import publish_exports, publish_models
     from leafsight.strategies.run import Run
     from leafsight.strategies.summary import summarise
 
@@ -70,9 +78,14 @@ def run_job(settings: Settings, out: Path) -> None:
     except HydraException as error:
         raise InputError(f"strategy: {str(error).splitlines()[0]}") from None
     outcome = strategy(run)
-    publish(outcome.chosen.folder, outcome.chosen.card, out / "model")
-    summary, gallery = summarise(run, outcome)
+    failures = publish_models(run, outcome, out)
+    exports = export_all(run, outcome.chosen)
+    failures += publish_exports(run, exports, out)
+    summary, gallery = summarise(run, outcome, exports)
+    summary["failures"] = failures
     summary["stages"] = [asdict(record) for record in cache.records]
     write_json(out / "summary.json", summary)
     write_page(summary, gallery, out / "report.html")
     print_run(summary, out)
+    if failures:
+        raise LeafsightError(" ".join(failures))

@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-ModelPath = Annotated[Path, Argument(help="A model/ folder, or a run's folder.")]
+ModelPath = Annotated[Path, Argument(help="A model/ folder, a run's folder or a bundle.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 
 
@@ -62,6 +62,24 @@ def evaluate(
 
     with plain_failures():
         evaluate_model(model, data, json, device)
+
+
+@app.command()
+def export(
+    model: Annotated[Path, Argument(help="A model/ folder, or a run's folder.")],
+    format: Annotated[str, Option(help="onnx, ncnn or openvino.")],
+    out: Annotated[Path, Option(help="The bundle's folder.")],
+    int8: Annotated[bool, Option("--int8", help="Quantise to 8 bits. It needs --data.")] = False,
+    data: Annotated[Path | None, Option(help="The dataset to calibrate on, and to compare on.")] = None,
+    end_to_end: Annotated[
+        bool, Option("--end-to-end", help="ONNX: add a graph from a photo to its diagnosis.")
+    ] = False,
+) -> None:
+    """Export a model as a bundle that runs without torch. Exits 1 if it is worse than its source."""
+    from leafsight.cli.export import export_model
+
+    with plain_failures():
+        export_model(model, format, out, int8, data, end_to_end)
 
 
 def main() -> None:

@@ -19,22 +19,22 @@ Sink = Callable[[Diagnosis], None]
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """An earlier file of that name stays whole until the new one is."""
+def replacing(path: Path, live: bool = False) -> Iterator[TextIO]:
+    """An earlier file of that name stays whole until the new one is. If there is none, a `live` one grows in place."""
     if path.suffix.lower() in SUFFIXES or path.name in (CARD, WEIGHTS) or path.is_dir():
         raise InputError(f"{path} is a photo, a folder or part of a model. Name another file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    stream = path.exists() and not path.is_file()  # Such as /dev/stdout.
-    draft = path if stream else path.with_name(f"{path.name}.part")
-    with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+    in_place = not path.is_file() and (live or path.exists())  # /dev/stdout is no file either.
+    draft = path if in_place else path.with_name(f"{path.name}.part")
+    with draft.open("w", buffering=1, encoding="utf-8", errors="backslashreplace", newline="") as file:
         yield file
-    if not stream:
+    if not in_place:
         draft.replace(path.resolve())
 
 
 @contextmanager
 def csv_sink(path: Path) -> Iterator[Sink]:
-    with replacing(path) as file:
+    with replacing(path, live=True) as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
 

@@ -18,16 +18,21 @@ from leafsight.core.errors import InputError, suggest
 from leafsight.core.settings import Settings
 
 CONFIGS = "leafsight.configs"
-_PATH_KEYS = ("data.path", "model.weights", "classifier.weights", "teacher", "cache_dir", "adapt.photos")
-_STRATEGY_KEYS = {
-    "mining",
-    "selection",
-    "classifier",
+_PATH_KEYS = (
+    "data.path",
+    "model.weights",
+    "classifier.weights",
+    "student.weights",
     "teacher",
-    "auto",
-    "adapt",
-}  # Read only by the strategies that list them.
-_DETECTOR_KEYS = {"augment", "loss", "optimizer", "mining", "selection", "auto"}
+    "cache_dir",
+    "adapt.photos",
+)
+_COMPRESS_KEYS = {"student", "sparsity", "pruning", "budget", "distill"}
+# Read only by the strategies that list them.
+_STRATEGY_KEYS = {"mining", "selection", "classifier", "teacher", "auto", "adapt", *_COMPRESS_KEYS}
+_DETECTOR_KEYS = {"augment", "loss", "optimizer", "mining", "selection", "auto", "pretrain"}
+_TEACHER_KEYS = {"model", "mining", "selection", "auto", "pretrain"}  # They made the teacher, where one is given.
+_OTHER_STRATEGY = "choose a strategy and a model that use it"
 
 
 def quoted(argument: str) -> str:
@@ -70,11 +75,24 @@ def check(overrides: Sequence[str], multirun: bool, config_dir: str | None) -> l
         key = override.key_or_group
         if not override.is_delete() and not any(_reads(job, key) for job in jobs):
             strategy = jobs[0].strategy["_target_"].rpartition(".")[2]
+            cure = "add export=ncnn or another format" if key.startswith("export.") else _OTHER_STRATEGY
             raise InputError(
                 f"{override.input_line}: no job of this command reads it (strategy={strategy}, "
-                f"model={jobs[0].model.name}). Remove it, or choose a strategy and a model that use it."
+                f"model={jobs[0].model.name}). Remove it, or {cure}."
             )
+    for job in jobs:
+        _check_combination(job)
     return jobs
+
+
+def _check_combination(job: Settings) -> None:
+    export, budget = job.export, job.budget
+    if job.pruning.ratio is not None and (budget.size_mb or budget.latency_ms):
+        raise InputError("A budget finds pruning.ratio itself. Give the ratio or the budget, not both.")
+    if export.end_to_end and "onnx" not in export.formats:
+        raise InputError("export.end_to_end is an ONNX graph. Use export=onnx, or leave it out.")
+    if export.qat_epochs and (not export.int8 or job.model.family == "classifier" or "classifier" in job.reads):
+        raise InputError("export.qat_epochs tunes a plain detector for INT8. Leave it out for this run.")
 
 
 def _reads(job: Settings, key: str) -> bool:
@@ -83,7 +101,9 @@ def _reads(job: Settings, key: str) -> bool:
         return job.data.path is None
     if job.model.family == "classifier" and (group in _DETECTOR_KEYS or key == "data.crop"):
         return False
-    if group == "model" and "teacher" in job.reads:  # The network is the teacher's.
+    if key.startswith("export.") and not job.export.formats:
+        return False
+    if group in _TEACHER_KEYS and job.teacher and "teacher" in job.reads:
         return key.startswith("model.freeze")
     return group not in _STRATEGY_KEYS or group in job.reads
 

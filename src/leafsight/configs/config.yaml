@@ -13,12 +13,19 @@ defaults:
   - logger: csv
   - auto: default
   - adapt: default
+  - pretrain: default
+  - student: null
+  - sparsity: default
+  - pruning: novelty
+  - budget: default
+  - distill: default
+  - export: none
   - strategy: auto
   - experiment: null
   - override hydra/job_logging: none
 
 seed: 0
-teacher: null # The model that strategy=adapt starts from.
+teacher: null # The model that strategy=adapt or compress starts from.
 cache_dir: outputs/cache
 
 hydra:

@@ -14,3 +14,4 @@ saturation: ${augment.saturation}
 value: ${augment.value}
 blur: ${augment.blur}
 balance: ${augment.balance}
+repeats: ${augment.repeats}

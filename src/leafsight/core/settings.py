@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 Auto = Literal["auto"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 ImageSize = Annotated[int, Field(ge=64, le=8192)]
+Scales = Annotated[tuple[Annotated[float, Field(ge=0.25, le=4)], ...], Field(min_length=1)]
+Runtime = Literal["onnx", "ncnn", "openvino"]
 Component = dict[str, Any]  # A `_target_` and its arguments, for Hydra to build.
 
 
@@ -30,6 +32,7 @@ class AugmentSettings(Section):
     value: Fraction
     blur: Fraction
     balance: Fraction
+    repeats: PositiveInt
 
 
 class DetectorSettings(Section):
@@ -73,12 +76,15 @@ class LossSettings(Section):
     objectness: NonNegativeFloat
     classes: NonNegativeFloat
     anchor_ratio: Annotated[float, Field(gt=1, le=4)]
+    focal_gamma: NonNegativeFloat
+    label_smoothing: Fraction
 
 
 class OptimizerSettings(Section):
     name: Literal["adamw", "sgd"]
     lr: PositiveFloat
     backbone_lr: PositiveFloat
+    scale_lr: PositiveFloat
     final_lr: Fraction
     momentum: Annotated[float, Field(gt=0, lt=1)]
     weight_decay: NonNegativeFloat
@@ -99,17 +105,72 @@ class Continuation(Section):
     lr: PositiveFloat
     freeze_backbone: bool
     augment: AugmentSettings
-    scales: Annotated[tuple[Annotated[float, Field(ge=0.25, le=4)], ...], Field(min_length=1)]
 
 
 class AutoSettings(Continuation):
     rounds: PositiveInt
+    scales: Scales
 
 
 class AdaptSettings(Continuation):
     photos: str | None
     per_class: PositiveInt | None
     share: Annotated[float, Field(gt=0, le=1)]
+    scales: Scales
+
+
+class PretrainSettings(Section):
+    epochs: NonNegativeInt
+    image_size: ImageSize
+    batch_size: PositiveInt
+    fine_tunings: PositiveInt
+
+
+class SparsitySettings(Continuation):
+    rate: NonNegativeFloat
+    scale_lr: PositiveFloat
+
+
+class PruningSettings(Section):
+    criterion: Component
+    ratio: Annotated[float, Field(ge=0, lt=1)] | None
+    steps: PositiveInt
+    uniform: bool
+    speed: NonNegativeFloat
+    multiple: PositiveInt
+    refit: bool
+
+
+class BudgetSettings(Section):
+    size_mb: PositiveFloat | None
+    latency_ms: PositiveFloat | None
+    max_drop: NonNegativeFloat
+
+
+class SoftLossSettings(Section):
+    alpha: NonNegativeFloat
+    beta: NonNegativeFloat
+    temperature: Annotated[float, Field(ge=0.1, le=100)]
+    form: Literal["sigmoid", "softmax"]
+    classes: NonNegativeFloat
+    objectness: NonNegativeFloat
+    boxes: NonNegativeFloat
+    features: NonNegativeFloat
+
+
+class DistillSettings(Continuation, SoftLossSettings):
+    optimizer: OptimizerSettings
+    freeze_stride: NonNegativeInt
+    freeze_depthwise: bool
+    healthy_share: Annotated[float, Field(ge=0, lt=1)]
+    scales: Scales | None
+
+
+class ExportSettings(Section):
+    formats: tuple[Runtime, ...]
+    int8: bool
+    end_to_end: bool
+    qat_epochs: NonNegativeInt
 
 
 class Settings(Section):
@@ -122,6 +183,13 @@ class Settings(Section):
     trainer: TrainerSettings
     auto: AutoSettings
     adapt: AdaptSettings
+    pretrain: PretrainSettings
+    student: DetectorSettings | None = None
+    sparsity: SparsitySettings
+    pruning: PruningSettings
+    budget: BudgetSettings
+    distill: DistillSettings
+    export: ExportSettings
     strategy: Component
     mining: Component
     selection: Component

@@ -32,6 +32,11 @@ def background_sample(photo: Photo) -> HardSample:
     return HardSample(photo.digest, HEALTHY, 0.0, [])
 
 
+def seen_sample(photo: Photo, found: Boxes) -> HardSample:
+    """The strongest boxes of a detector that has learnt healthy leaves, whatever it took them for."""
+    return HardSample(photo.digest, HEALTHY, 0.0, boxes_for_label(found, 0).xyxy.tolist() if found else [])
+
+
 def random_sample(photo: Photo, found: Boxes) -> HardSample:
     """Boxes of the sizes that the detector draws, at random places."""
     rng = np.random.default_rng(int(photo.digest, 16))

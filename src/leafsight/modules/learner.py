@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from leafsight.core.errors import LeafsightError
 from leafsight.core.settings import OptimizerSettings
+from leafsight.nets.blocks import batch_norm_scales
 from leafsight.nets.interface import Network
 
 FITNESS = "val/fitness"  # What early stopping watches.
@@ -63,10 +64,12 @@ class Learner(LightningModule):
         settings = self.settings
         assert settings
         in_backbone = set(self.net.backbone.parameters())
+        scales = set(batch_norm_scales(self.net))
         members = defaultdict(list)
         for parameter in self.net.parameters():
             if parameter.requires_grad:
                 lr = settings.lr * (settings.backbone_lr if parameter in in_backbone else 1)
+                lr *= settings.scale_lr if parameter in scales else 1
                 members[lr, settings.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
         groups = [{"params": group, "lr": lr, "weight_decay": decay} for (lr, decay), group in members.items()]
         optimizer = (

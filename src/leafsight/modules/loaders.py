@@ -29,7 +29,10 @@ class EpochSampler(Sampler[Key]):
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[Key]:
-        return iter(self.samples.epoch(self.epoch, self.count))
+        """Repeated augmentation: each photo comes several times in a row, and its position makes each view differ."""
+        repeats = self.samples.settings.repeats
+        drawn = self.samples.epoch(self.epoch, -(-self.count // repeats))
+        return ((self.epoch, position, drawn[position // repeats][2]) for position in range(self.count))
 
     def __len__(self) -> int:
         return self.count

@@ -12,6 +12,10 @@ def scaled_depth(repeats: int, depth: float) -> int:
     return max(1, round(repeats * depth))
 
 
+def batch_norm_scales(net: nn.Module) -> list[Tensor]:
+    return [layer.weight for layer in net.modules() if isinstance(layer, nn.BatchNorm2d) and layer.affine]
+
+
 class StemConv(nn.Conv2d):
     """6 × 6 at stride 2. It trains as the equal 3 × 3 over blocks of 2 × 2 pixels: three channels fill no vector."""
 

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from leafsight.nets.shapes import is_depthwise
+
 
 def freeze(backbone: nn.Module, stride: int, depthwise: bool, side: int = 256) -> list[nn.Module]:
     """Freeze the layers up to `stride`, and depthwise filters if asked. Returns the layers to keep in eval mode.
@@ -28,14 +30,8 @@ def freeze(backbone: nn.Module, stride: int, depthwise: bool, side: int = 256) -
         backbone.train()
         for hook in hooks:
             hook.remove()
-    filters = [
-        layer for layer in backbone.modules() if depthwise and isinstance(layer, nn.Conv2d) and _depthwise(layer)
-    ]
+    filters = [layer for layer in backbone.modules() if depthwise and is_depthwise(layer)]
     for layer in (*early, *filters):
         for parameter in layer.parameters(recurse=False):
             parameter.requires_grad_(False)
     return early
-
-
-def _depthwise(layer: nn.Conv2d) -> bool:
-    return layer.groups == layer.in_channels > 1

@@ -7,37 +7,42 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
-from torch.nn.utils import fuse_conv_bn_eval
 
 from leafsight.core.boxes import Array
 from leafsight.core.errors import InputError
-from leafsight.nets.blocks import ConvBlock
 from leafsight.nets.classifier import PhotoClassifier
+from leafsight.nets.fusing import fuse
 from leafsight.nets.hardware import choose_device
 from leafsight.nets.interface import Network
+from leafsight.nets.shapes import shrink, smaller_shapes
 from leafsight.nets.yolo import Yolo
 from leafsight.runtime.card import CARD, WEIGHTS, Card
 from leafsight.runtime.detection import Candidates
 
 FAMILIES: dict[str, type[Network]] = {"yolo": Yolo, "classifier": PhotoClassifier}
+_DESCRIPTIVE = ("family", "parameters", "channels", "pruned")
 
 
 def describe(net: Network) -> dict[str, Any]:
     channels = {name: layer.out_channels for name, layer in net.named_modules() if isinstance(layer, nn.Conv2d)}
     parameters = sum(parameter.numel() for parameter in net.parameters())
-    return {**net.architecture(), "parameters": parameters, "channels": channels}
+    with torch.device("meta"):
+        pruned = smaller_shapes(net, build(net.architecture()))
+    return {**net.architecture(), "parameters": parameters, "channels": channels, "pruned": pruned}
 
 
 def build(architecture: dict[str, Any], **changes: Any) -> Network:
-    arguments = {key: value for key, value in architecture.items() if key not in ("family", "parameters", "channels")}
-    return FAMILIES[architecture["family"]](**arguments | changes)
+    arguments = {key: value for key, value in architecture.items() if key not in _DESCRIPTIVE}
+    net = FAMILIES[architecture["family"]](**arguments | changes)
+    shrink(net, architecture.get("pruned", {}))
+    return net
 
 
 def measure(architecture: dict[str, Any], classes: int) -> tuple[int, int]:
     """The stride and the number of parameters, without allocating them."""
     with torch.device("meta"):
         net = build(architecture, classes=classes)
-    return net.stride, describe(net)["parameters"]
+    return net.stride, sum(parameter.numel() for parameter in net.parameters())
 
 
 def save_weights(net: Network, folder: Path) -> None:
@@ -48,7 +53,7 @@ def load_network(folder: Path, card: Card) -> Network:
     try:
         net = build(card.architecture, classes=len(card.classes.names))
         net.load_state_dict(load_file(folder / WEIGHTS))
-    except (OSError, SafetensorError, RuntimeError, KeyError, TypeError, ValueError) as error:
+    except (OSError, SafetensorError, RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"{folder / WEIGHTS}: missing, damaged or not the weights of this {CARD} ({cause}). "
@@ -63,10 +68,7 @@ class TorchBackend:
     def __init__(self, folder: Path, card: Card, device: str) -> None:
         self.device = choose_device(device)
         self.net: Any = load_network(folder, card)
-        for block in [layer for layer in self.net.modules() if isinstance(layer, ConvBlock)]:
-            convolution, norm, _ = block
-            assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
-            block[0], block[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
+        fuse(self.net, card.image_size)
         self.net.to(self.device).to(memory_format=torch.channels_last)
         self.stride: int = self.net.stride
 

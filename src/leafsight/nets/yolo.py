@@ -1,7 +1,7 @@
 """YOLOv5: a backbone, a path-aggregation neck and a head with three anchors a level."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,11 @@ from leafsight.runtime.detection import Candidates, decode_yolo
 
 ANCHORS_A_LEVEL = 3
 LEVEL_WIDTHS = {3: (256, 512, 1024), 4: (256, 512, 768, 1024)}
+
+
+class Activations(NamedTuple):
+    features: list[Tensor]  # The backbone's maps, then the neck's.
+    levels: list[Tensor]  # Logits, as `forward` gives them.
 
 
 class Merge(nn.Module):
@@ -81,17 +86,28 @@ class Yolo(DetectionNetwork):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """Logits, [photos, rows, columns, anchors, 5 + classes] a level."""
-        return self._logits(self.backbone(x))
+        return self._logits(self.neck(self.backbone(x)))
 
-    def _logits(self, features: list[Tensor]) -> list[Tensor]:
+    def head_maps(self, x: Tensor) -> list[Tensor]:
+        """The logits as the head's convolutions give them, which is how they are exported."""
+        return [predict(each) for predict, each in zip(self.head, self.neck(self.backbone(x)), strict=True)]
+
+    def activations(self, images: Tensor) -> Activations:
+        features = self.backbone(network_input(images))
         maps = self.neck(features)
+        return Activations([*features, *maps], self._logits(maps))
+
+    def _logits(self, maps: list[Tensor]) -> list[Tensor]:
         return [
             predict(each).permute(0, 2, 3, 1).unflatten(3, (ANCHORS_A_LEVEL, -1))
             for predict, each in zip(self.head, maps, strict=True)
         ]
 
     def loss(self, batch: Batch, settings: LossSettings) -> dict[str, Tensor]:
-        return yolo_loss(self(network_input(batch.images)), batch, self.anchors, self.strides, settings)
+        return self.loss_of(self(network_input(batch.images)), batch, settings)
+
+    def loss_of(self, levels: list[Tensor], batch: Batch, settings: LossSettings) -> dict[str, Tensor]:
+        return yolo_loss(levels, batch, self.anchors, self.strides, settings)
 
     def detect(self, images: Tensor) -> list[Candidates]:
         levels = [level.float().cpu().numpy() for level in self(network_input(images))]
@@ -100,7 +116,7 @@ class Yolo(DetectionNetwork):
 
     def traced(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
         features = [each.detach().requires_grad_() for each in self.backbone(network_input(images))]
-        activated = torch.cat([level.flatten(0, 3) for level in self._logits(features)]).sigmoid()
+        activated = torch.cat([level.flatten(0, 3) for level in self._logits(self.neck(features))]).sigmoid()
         return features, activated[:, 4:5] * activated[:, 5:]
 
     def head_rows(self, level: int) -> tuple[Tensor, Tensor]:

@@ -38,6 +38,15 @@ def assign(xyxy: Tensor, anchors: Tensor, strides: Tensor, grids: Tensor, anchor
     return Assignment(box, level, anchor, cells[box, level, step])
 
 
+def focal_loss(logits: Tensor, wanted: Tensor, gamma: float) -> Tensor:
+    """Binary cross-entropy, less for what is nearly right already (Lin et al., 2017)."""
+    loss = cross_entropy(logits, wanted, reduction="none")
+    if not gamma:
+        return loss
+    wrong = torch.lerp(logits.sigmoid(), 1 - logits.sigmoid(), wanted)
+    return loss * wrong.clamp(min=1e-6) ** gamma  # At 0 the gradient of a power below 1 is infinite.
+
+
 def yolo_loss(
     levels: list[Tensor], batch: Batch, anchors: Tensor, strides: list[int], settings: LossSettings
 ) -> dict[str, Tensor]:
@@ -62,12 +71,12 @@ def yolo_loss(
     misfit = complete_box_iou_loss(predicted, batch.xyxy[box] / stride)
 
     quality = logits.new_zeros(len(logits)).scatter_reduce_(0, place, 1 - misfit.detach(), "amax")
-    objectness = cross_entropy(logits[:, 4], quality, reduction="none").split(counts)
+    objectness = focal_loss(logits[:, 4], quality, settings.focal_gamma).split(counts)
     balance = OBJECTNESS_BALANCE[len(levels)]
 
     class_count = logits.shape[1] - 5
-    wanted = one_hot(batch.classes[box], class_count).float()
-    confusion = cross_entropy(chosen[:, 5:], wanted, reduction="none").sum(1)
+    wanted = one_hot(batch.classes[box], class_count) * (1 - settings.label_smoothing) + settings.label_smoothing / 2
+    confusion = focal_loss(chosen[:, 5:], wanted, settings.focal_gamma).sum(1)
 
     # The published gains are for three levels, 80 classes and 640 × 640 pixels.
     scale = photos * 3 / len(levels)

@@ -9,7 +9,9 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from leafsight.report.plots import line_plot
+from leafsight.metrics.comparing import LABELS
+from leafsight.report import wording
+from leafsight.report.plots import line_plot, point_plot
 from leafsight.report.wording import Figures, answer, headline_role, points
 
 _LEARNING_CURVES = {
@@ -45,7 +47,9 @@ def write_page(summary: Figures, gallery: Gallery, path: Path) -> None:
         gallery=gallery,
         box_plots=_box_plots(summary["models"][summary["published"]]["val"].get("boxes")),
         learning_plots=_learning_plots(summary["trainings"]),
+        compression_plots=_compression_plots(summary["compression"]),
         points=points,
+        wording=wording,
     )
     path.write_text(page, encoding="utf-8", errors="backslashreplace")
 
@@ -67,6 +71,19 @@ def _box_plots(boxes: Figures | None) -> dict[str, str]:
         lines = {name: (range(len(curve)), curve) for name, curve in curves.items()}
         plots[f"Precision against {across}"] = _address("svg+xml", line_plot(lines, f"{across}, %", "precision, %"))
     return plots
+
+
+def _compression_plots(models: dict[str, Figures]) -> dict[str, str]:
+    plots = {}
+    for key, label in LABELS.items() if models else ():
+        dots = {name: (each["size_mb"], each[key]["derived"]) for name, each in models.items()}
+        plots[f"{label} against size"] = point_plot(dots, "INT8 weights, MB", label)
+    if histograms := {name: each["scale_histogram"] for name, each in models.items()}:
+        lines = {name: (each["edges"][:-1], each["counts"]) for name, each in histograms.items()}
+        plots["Histogram of batch-norm scales"] = line_plot(
+            lines, "batch-norm scale, with larger ones at 2.9", "channels"
+        )
+    return {label: _address("svg+xml", plot) for label, plot in plots.items()}
 
 
 def _learning_plots(trainings: dict[str, Figures]) -> dict[str, str]:

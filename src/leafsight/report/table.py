@@ -1,13 +1,23 @@
 """Tables for the terminal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from leafsight.report.wording import Figures, answer, headline_role, points
+from leafsight.report.wording import (
+    COMPRESSION_HEADINGS,
+    EXPORT_HEADINGS,
+    Figures,
+    answer,
+    compression_rows,
+    export_remarks,
+    export_rows,
+    headline_role,
+    points,
+)
 
 _MOST_MATRIX_COLUMNS = 12
 _WIDTH_OFF_A_TERMINAL = 200
@@ -22,6 +32,12 @@ def _table(title: str, *headings: str) -> Table:
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
     for index, heading in enumerate(headings):
         table.add_column(heading, justify="right" if index else "left", overflow="fold")
+    return table
+
+
+def _filled(table: Table, rows: Iterable[list[str]]) -> Table:
+    for row in rows:
+        table.add_row(*row)
     return table
 
 
@@ -50,10 +66,20 @@ def print_run(summary: Figures, folder: Path) -> None:
         recall = _table(f"Recall and false alarms on {role}", "", *models)
         columns = [_recalls(each[role], diseases) for each in models.values()]
         rows = map(list, zip([*diseases, "false alarms"], *columns, strict=True))
-    for row in rows:
-        recall.add_row(*row)
-    out.print(scores, recall, "\n".join(answer(summary)), sep="\n")
+    out.print(scores, _filled(recall, rows), sep="\n")
+    if summary["compression"]:
+        out.print(_filled(_table("Compression", *COMPRESSION_HEADINGS), compression_rows(summary)))
+    if summary["exports"]:
+        print_exports(summary["exports"])
+    out.print("\n".join(answer(summary)))
     out.print(f"Model:  {folder / 'model'}\nReport: {folder / 'report.html'}", soft_wrap=True)
+
+
+def print_exports(exports: Sequence[Figures]) -> None:
+    out = _console()
+    out.print(_filled(_table("Exports, against their source", *EXPORT_HEADINGS), export_rows(exports)))
+    for line in (*export_remarks(exports), *(f"Bundle: {each['folder']}" for each in exports)):
+        out.print(line, soft_wrap=True)
 
 
 def _recalls(figures: Figures, diseases: list[str]) -> list[str]:

@@ -1,8 +1,12 @@
 """The figures and sentences that the terminal and the page share."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 Figures = dict[str, Any]
+COMPRESSION_HEADINGS = ("", "M parameters", "INT8 MB", "GFLOPs", "ms", "val mAP50", "select macro-F1", "gate")
+EXPORT_HEADINGS = ("", "MB", "ms", "float ms", "torch ms", "same diagnosis", "val mAP50", "select macro-F1", "verdict")
 
 
 def points(value: float | None, interval: list[float] | None = None, signed: bool = False) -> str:
@@ -15,6 +19,52 @@ def points(value: float | None, interval: list[float] | None = None, signed: boo
 def headline_role(summary: Figures) -> str:
     published = summary["models"][summary["published"]]
     return next(role for role in ("test", "select", "val") if role in published)
+
+
+def compression_rows(summary: Figures) -> list[list[str]]:
+    """Under `COMPRESSION_HEADINGS`."""
+    return [
+        [
+            name,
+            f"{each['parameters'] / 1e6:.2f}",
+            *(f"{each[key]:.2f}" for key in ("size_mb", "gflops")),
+            *map(points, (each["latency_ms"], each["map50"]["derived"], each["macro_f1"]["derived"])),
+            "fails" if each["faults"] else "passes",
+        ]
+        for name, each in summary["compression"].items()
+    ]
+
+
+def export_rows(exports: Sequence[Figures]) -> list[list[str]]:
+    """Under `EXPORT_HEADINGS`."""
+
+    def change(figures: Figures | None) -> str:
+        return f"{figures['source']:.1f} → {figures['derived']:.1f}" if figures else "–"
+
+    return [
+        [
+            each["name"],
+            f"{each['size_mb']:.2f}",
+            *(points(each["latency_ms"].get(key)) for key in ("bundle", "float", "torch")),
+            f"{each['agreement']:.1f}% of {each['photos']}",
+            *(change(each.get(key)) for key in ("map50", "macro_f1")),
+            "rejected" if each["faults"] else "good",
+        ]
+        for each in exports
+    ]
+
+
+def export_remarks(exports: Sequence[Figures]) -> list[str]:
+    return [
+        f"{each['name']} is no faster than float on this processor. It is smaller, and a phone's may differ."
+        for each in exports
+        if each["latency_ms"]["bundle"] >= each["latency_ms"].get("float", math.inf)
+    ]
+
+
+def export_failure(figures: Figures) -> str:
+    cure = "Export in float, or train with export.qat_epochs=2" if "int8" in figures["name"] else "Try another format"
+    return f"{figures['name']} is worse than its source: {'; '.join(figures['faults'])}. {cure}."
 
 
 def answer(summary: Figures) -> list[str]:
@@ -37,7 +87,13 @@ def answer(summary: Figures) -> list[str]:
         sentences.append(
             f"It never finds {', '.join(missed)}, so don't rely on its “healthy”: train on more, or longer."
         )
-    if summary["reference"] == "teacher":
+    if costs := summary["compression"]:
+        before, after = costs["teacher"], costs[name]
+        sentences.append(
+            f"In INT8 it takes {after['size_mb']:.2f} MB, and its teacher {before['size_mb']:.2f}. "
+            f"mAP50 on val went from {after['map50']['source']:.1f} to {after['map50']['derived']:.1f}."
+        )
+    elif summary["reference"] == "teacher":
         before, after = (summary["models"][model]["val"] for model in ("teacher", name))
         sentences.append(
             f"On the old farms (val), mAP50 went from {before['boxes']['map50']:.1f} to {after['boxes']['map50']:.1f}, "

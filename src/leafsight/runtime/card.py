@@ -18,6 +18,10 @@ FORMAT_VERSION = 1
 CARD = "model.json"
 WEIGHTS = "weights.safetensors"
 GATE = "gate"
+_CONVENTIONS = {
+    "input": "RGB from 0 to 255, normalised inside the network: uint8 [1, height, width, 3], or for NCNN a float Mat",
+    "outputs": "logits: a detector's are [anchors * (x, y, width, height, objectness, classes), rows, columns]",
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,17 @@ class Provenance:
 
 
 @dataclass(frozen=True)
+class Bundle:
+    """What an exported network's files don't say."""
+
+    format: str  # onnx, ncnn or openvino.
+    precision: str  # float32 or int8.
+    sha256: str  # Of the network's files, one after the other.
+    strides: tuple[int, ...] = ()  # A detector's, one for each output.
+    anchors: tuple[tuple[tuple[float, float], ...], ...] = ()  # Widths and heights in pixels, for each output.
+
+
+@dataclass(frozen=True)
 class Card:
     architecture: dict[str, Any]
     classes: Classes
@@ -39,6 +54,7 @@ class Card:
     rule: Rule = field(default_factory=Rule)
     starting_weights: Provenance = field(default_factory=Provenance)
     gated: bool = False  # A healthy-or-not classifier in `gate/` decides first.
+    bundle: Bundle | None = None  # None: the weights are torch's.
 
     @property
     def draws_boxes(self) -> bool:
@@ -58,6 +74,7 @@ class Card:
             "rule": asdict(self.rule),
             "gated": self.gated,
             "starting_weights": asdict(self.starting_weights),
+            **({"bundle": asdict(self.bundle) | _CONVENTIONS} if self.bundle else {}),
             "architecture": self.architecture,
         }
         write_json(folder / CARD, content)
@@ -77,9 +94,10 @@ class Card:
                 Classes(tuple(content["classes"]), tuple(content["healthy_classes"])),
                 int(content["preprocessing"]["image_size"]),
                 tuple(map(float, content["preprocessing"]["scales"])),
-                Rule(**{key: _frozen(value) for key, value in content["rule"].items()}),
+                _record(Rule, content["rule"]),
                 Provenance(**content["starting_weights"]),
                 bool(content["gated"]),
+                _record(Bundle, content["bundle"]) if "bundle" in content else None,
             )
             card._check()
         except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
@@ -94,6 +112,10 @@ class Card:
             raise ValueError("the rule gives no answer")
 
 
+def _record(kind: Any, content: dict[str, Any]) -> Any:
+    return kind(**{key: _frozen(value) for key, value in content.items() if key not in _CONVENTIONS})
+
+
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
@@ -103,4 +125,4 @@ def model_folder(path: Path) -> Path:
     for folder in (path, path / "model", *([path.parent] if path.name in (CARD, WEIGHTS) else [])):
         if (folder / CARD).is_file():
             return folder
-    raise InputError(f"{path}: no {CARD} here. Give a run's folder or its model/ folder.")
+    raise InputError(f"{path}: no {CARD} here. Give a run's folder, its model/ folder or a bundle.")

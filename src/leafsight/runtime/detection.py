@@ -81,17 +81,19 @@ def suppress(boxes: Boxes, most: int = MOST_BOXES) -> Array:
     return kept[:most]
 
 
-def _settle(candidates: Candidates, width: int, height: int) -> Found:
+def _settle(candidates: Candidates, width: int, height: int, least_score: float) -> Found:
     xyxy = (candidates.xyxy / (width, height, width, height)).clip(0, 1)
     visible = (xyxy[:, 2:] > xyxy[:, :2]).all(1)
     xyxy, scores = xyxy[visible], candidates.scores[visible]
-    place, kind = np.nonzero(scores > LOWEST_SCORE)
+    place, kind = np.nonzero(scores >= least_score)
     boxes = Boxes.of(xyxy[place], kind, scores[place, kind])
     strongest = suppress(Boxes.of(xyxy, 0, scores.max(1)), most=TOP_PLACES)
-    return Found(boxes[suppress(boxes)], np.pad(scores[strongest], ((0, TOP_PLACES - len(strongest)), (0, 0))))
+    places = np.zeros((TOP_PLACES, scores.shape[1]), np.float32)
+    places[: len(strongest)] = scores[strongest]
+    return Found(boxes[suppress(boxes)], places)
 
 
-def find_boxes(detect: Detect, photos: Sequence[Array], stride: int) -> list[Found]:
+def find_boxes(detect: Detect, photos: Sequence[Array], stride: int, least_score: float = LOWEST_SCORE) -> list[Found]:
     """Only photos of one padded shape share a batch, so a photo's boxes don't depend on its neighbours."""
     padded = [letterbox(pixels, stride) for pixels in photos]
     by_shape = defaultdict(list)
@@ -104,5 +106,5 @@ def find_boxes(detect: Detect, photos: Sequence[Array], stride: int) -> list[Fou
             batch = indices[start : start + step]
             for index, candidates in zip(batch, detect(np.stack([padded[i] for i in batch])), strict=True):
                 height, width = photos[index].shape[:2]
-                found[index] = _settle(candidates, width, height)
+                found[index] = _settle(candidates, width, height, least_score)
     return [found[index] for index in range(len(photos))]

@@ -17,7 +17,8 @@ from leafsight.core.boxes import Array, Boxes
 from leafsight.core.errors import InputError, PhotoError
 from leafsight.core.records import Classes
 from leafsight.runtime.card import Card
-from leafsight.runtime.detection import Candidates, find_boxes, require_finite
+from leafsight.runtime.detection import LOWEST_SCORE, Candidates, find_boxes, require_finite
+from leafsight.runtime.engines import cores
 from leafsight.runtime.photos import PhotoSource, Picture, find_photos, fitted, is_blank, read_photo, resize
 from leafsight.runtime.rule import BOX_CONFIDENCE, ERROR_RATE, by_diagnosis, softmax
 
@@ -79,37 +80,50 @@ class Model:
         """As `diagnose`, one at a time, in flat memory."""
         if not 0 <= error_rate <= 1:
             raise InputError(f"The error rate is {error_rate}. Give a share between 0 and 1, such as 0.1.")
-        sources = enumerate(_expanded(photos))
-        with ThreadPoolExecutor(min(CHUNK, os.cpu_count() or 1)) as pool:
-            while chunk := list(islice(sources, CHUNK)):
-                pictures = list(pool.map(self._read, [source for _, source in chunk]))
-                seen = iter(self.look([picture.pixels for picture in pictures if isinstance(picture, Picture)]))
-                for (index, source), picture in zip(chunk, pictures, strict=True):
-                    name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"<image {index}>"
-                    if isinstance(picture, Picture):
-                        yield self._conclude(name, picture, next(seen), error_rate)
-                    else:
-                        yield Diagnosis(name, error=str(picture))
+        count = 0
+        for chunk in self._read_ahead(_expanded(photos)):
+            seen = iter(self.look([each.pixels for _, each in chunk if isinstance(each, Picture)], BOX_CONFIDENCE))
+            for source, picture in chunk:
+                name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"<image {count}>"
+                count += 1
+                if isinstance(picture, Picture):
+                    yield self._conclude(name, picture, next(seen), error_rate)
+                else:
+                    yield Diagnosis(name, error=str(picture))
+
+    def _read_ahead(self, sources: Iterator[PhotoSource]) -> Iterator[list[tuple[PhotoSource, Picture | PhotoError]]]:
+        """The next chunk is decoded while the network runs on this one."""
+        chunk = list(islice(sources, CHUNK))
+        if len(chunk) == 1:
+            yield [(chunk[0], self._read(chunk[0]))]
+            return
+        with ThreadPoolExecutor(min(CHUNK, cores())) as pool:
+            reading = pool.map(self._read, chunk)
+            while chunk:
+                read = list(zip(chunk, reading, strict=True))
+                chunk = list(islice(sources, CHUNK))
+                reading = pool.map(self._read, chunk)
+                yield read
 
     @property
     def reading_size(self) -> int:
         return max(self.card.reading_size, self.gate.reading_size if self.gate else 0)
 
-    def look(self, photos: Sequence[Array]) -> list[Evidence]:
-        """Run the network on photos that were read at `reading_size`."""
+    def look(self, photos: Sequence[Array], least_score: float = LOWEST_SCORE) -> list[Evidence]:
+        """Run the network on photos that were read at `reading_size`. Boxes below `least_score` are not sought."""
         if not photos:
             return []
-        seen = self._detect(photos) if self.card.draws_boxes else self._classify(photos)
+        seen = self._detect(photos, least_score) if self.card.draws_boxes else self._classify(photos)
         if self.gate:
             seen = [_gated(own, gate) for own, gate in zip(seen, self.gate.look(photos), strict=True)]
         return seen
 
-    def _detect(self, photos: Sequence[Array]) -> list[Evidence]:
+    def _detect(self, photos: Sequence[Array], least_score: float) -> list[Evidence]:
         views = []
         for scale in self.card.scales:
             side = round(self.card.image_size * scale)
             resized = [resize(pixels, fitted(pixels.shape[1], pixels.shape[0], side)) for pixels in photos]
-            views.append(find_boxes(self.backend.detect, resized, self.backend.stride))
+            views.append(find_boxes(self.backend.detect, resized, self.backend.stride, 1 if views else least_score))
         return [
             Evidence(found[0].boxes, by_diagnosis(np.stack([each.places for each in found]), self.card.classes))
             for found in zip(*views, strict=True)

@@ -2,22 +2,26 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from leafsight.core.boxes import Array
 from leafsight.core.errors import InputError, PhotoError
 
+with suppress(ImportError):  # A bundle's own environment may do without HEIC.
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
 Image.init()
-pillow_heif.register_heif_opener()
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif", ".avif"}
 FORMATS: list[str] = [name for name in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF", "AVIF") if name in Image.OPEN]
 PAD = 114
+THUMBNAIL, BLANK_PERCENTILE, BLANK_DETAIL = 48, 99.5, 6
 
 PhotoSource = str | os.PathLike[str] | Image.Image | Array
 
@@ -94,6 +98,8 @@ def fitted(width: int, height: int, long_side: int) -> tuple[int, int]:
 
 
 def resize(pixels: Array, size: tuple[int, int]) -> Array:
+    if pixels.shape[1::-1] == size:
+        return pixels
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
 
 
@@ -107,6 +113,6 @@ def letterbox(pixels: Array, stride: int) -> Array:
 
 def is_blank(pixels: Array) -> bool:
     """No detail but sensor noise: a covered lens, a black frame, an empty sheet."""
-    thumbnail = resize(pixels, (48, 48)).astype(np.float32)
+    thumbnail = resize(pixels, (THUMBNAIL, THUMBNAIL)).astype(np.float32)
     detail = np.abs(np.diff(thumbnail, axis=0)[:, 1:]) + np.abs(np.diff(thumbnail, axis=1)[1:])
-    return bool(np.percentile(detail, 99.5) < 6)
+    return bool((detail < BLANK_DETAIL).mean() > BLANK_PERCENTILE / 100)

@@ -9,6 +9,7 @@ import numpy as np
 from leafsight.core.boxes import Array, Boxes
 from leafsight.core.records import Photo
 from leafsight.metrics.scoring import look_at
+from leafsight.runtime.card import Card
 from leafsight.runtime.loading import load_model
 from leafsight.stages.workspace import Workspace
 
@@ -16,7 +17,7 @@ EVIDENCE = "evidence.npz"
 
 
 def predict(out: Path, work: Workspace, model: Path, scales: tuple[float, ...], photos: Sequence[Photo]) -> None:
-    stored = load_model(model, work.device)
+    stored = load_model(model, "cpu" if Card.read(model).bundle else work.device)
     scores, found = look_at(replace(stored, card=replace(stored.card, scales=scales)), photos, work.photos.read_all)
     boxes = Boxes.join(found)
     ends = np.cumsum([len(each) for each in found])

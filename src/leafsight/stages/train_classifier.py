@@ -44,6 +44,7 @@ def train_classifier(
         name="adamw",
         lr=model.lr,
         backbone_lr=1,
+        scale_lr=1,
         final_lr=1,
         momentum=0.9,
         weight_decay=0,

@@ -6,24 +6,33 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 
 from leafsight.core.records import Classes, Photo
-from leafsight.core.settings import AugmentSettings, DetectorSettings, LossSettings, OptimizerSettings
+from leafsight.core.settings import AugmentSettings, DetectorSettings, LossSettings, OptimizerSettings, SoftLossSettings
 from leafsight.data.samples import BoxedSamples, balanced_weights
 from leafsight.modules.detector import Detector
 from leafsight.modules.loaders import collate_scenes, training_loader
+from leafsight.modules.student import Student
 from leafsight.nets.anchors import coverage, fit_anchors
 from leafsight.nets.backbones import OWN_BACKBONE
 from leafsight.nets.freezing import freeze
 from leafsight.nets.interface import DetectionNetwork
 from leafsight.nets.starting import StartingWeights, start_detector
 from leafsight.nets.store import build, describe, load_network
+from leafsight.nets.yolo import Yolo
 from leafsight.pipeline.plan import Plan, box_sizes
 from leafsight.runtime.card import Card
 from leafsight.stages.fitting import fit
 from leafsight.stages.workspace import Part, Workspace
 
 _ENOUGH_COVERAGE = 0.98
+
+
+@dataclass(frozen=True)
+class Lesson:
+    teacher: Path
+    soft: SoftLossSettings
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,8 @@ class Recipe:
     seed: int
     extra_share: float | None = None  # Of an epoch, for the extra photos. None: they count like the others.
     freeze_backbone: bool = False
+    onwards: bool = False  # A short training from a finished model.
+    lesson: Lesson | None = None
 
 
 def train_detector(
@@ -68,11 +79,19 @@ def train_detector(
     samples = BoxedSamples(photos, weights, work.photos, plan.image_size, plan.canvas, recipe.augment, recipe.seed)
     # Going on from a model, an epoch costs what the baseline's did, and the last is kept:
     # val shows the old farms alone, and would prefer the epoch that changed least.
-    onwards = isinstance(recipe.start, Path)
-    count = len(boxed if onwards else photos)
+    count = len(boxed if recipe.onwards else photos)
     loader = training_loader(samples, count, plan.batch_size, collate_scenes, work.workers, work.device)
-    detector = Detector(net, classes, recipe.loss, recipe.optimizer, frozen)
-    fit(out, work, detector, card, loader, val, plan, recipe.callbacks, keep_last=onwards)
+    detector = _learner(net, classes, recipe, frozen)
+    fit(out, work, detector, card, loader, val, plan, recipe.callbacks, keep_last=recipe.onwards)
+
+
+def _learner(net: DetectionNetwork, classes: Classes, recipe: Recipe, frozen: Sequence[nn.Module]) -> Detector:
+    if not recipe.lesson or not recipe.lesson.soft.alpha:
+        return Detector(net, classes, recipe.loss, recipe.optimizer, frozen)
+    teacher = load_network(recipe.lesson.teacher, Card.read(recipe.lesson.teacher))
+    assert isinstance(net, Yolo) and isinstance(teacher, Yolo)
+    net.anchors.copy_(teacher.anchors)
+    return Student(net, teacher, recipe.lesson.soft, classes, recipe.loss, recipe.optimizer, frozen)
 
 
 def _started(recipe: Recipe, start: StartingWeights, classes: Classes, boxed: Sequence[Photo]) -> DetectionNetwork:

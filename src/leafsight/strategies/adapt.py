@@ -10,15 +10,16 @@ from leafsight.methods.mining import boxes_for_label
 from leafsight.methods.rule_fitting import fit_rule
 from leafsight.metrics.scoring import truth_of
 from leafsight.pipeline.fingerprint import fingerprint
-from leafsight.runtime.card import Card, model_folder
+from leafsight.runtime.card import Card
 from leafsight.runtime.rule import Rule
 from leafsight.strategies.candidates import Candidate, Outcome, evidence, judge, taken_as_is
 from leafsight.strategies.run import Run
+from leafsight.strategies.teachers import given_teacher
 
 
 def adapt(run: Run) -> Outcome:
     settings, data = run.settings.adapt, run.data
-    teacher = _teacher(run)
+    teacher = given_teacher(run)
     recipe = replace(run.continuing(teacher, settings), extra_share=settings.share)
     photos = _new_photos(run)
     classes = data.classes.with_healthy()
@@ -44,21 +45,6 @@ def _with_rule(run: Run, folder: Path, photos: list[Photo], held_out: list[Photo
     learnt, _ = evidence(run, "score the new photos", folder, scales, photos)
     rule = fit_rule(Rule(), learnt, truth_of(photos, card.classes))
     return judge(run, "adapted", folder, scales=scales, photos=held_out, rule=rule)
-
-
-def _teacher(run: Run) -> Path:
-    if run.settings.teacher is None:
-        raise InputError("strategy=adapt needs a model to start from. Add teacher=PATH, a run's folder or its model/.")
-    folder = model_folder(Path(run.settings.teacher).expanduser())
-    card, diseases = Card.read(folder), run.data.classes.diseases
-    if not card.draws_boxes or card.gated:
-        raise InputError(f"teacher={folder} is not a plain detector. Give a model of auto, baseline, hsm or hsrem.")
-    if card.classes.with_healthy() != run.data.classes.with_healthy():
-        raise InputError(
-            f"teacher={folder} knows {', '.join(card.classes.diseases)}, and the dataset names {', '.join(diseases)}. "
-            "Give the teacher's dataset as data.path, and the new farm's photos as adapt.photos."
-        )
-    return folder
 
 
 def _new_photos(run: Run) -> list[Photo]:

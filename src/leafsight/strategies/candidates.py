@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from leafsight.core.boxes import Array, Boxes
 from leafsight.core.records import Photo
@@ -42,6 +43,7 @@ class Outcome:
     because: str = "of the trained models, none scores higher on select"
     select: list[Photo] | None = None  # What is left of `select` to score on, if some of it was trained on.
     rivals: Mapping[str, Rival] = field(default_factory=dict)  # Scored too, but with no model to publish.
+    compression: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # Each model's costs and losses.
 
     @property
     def chosen(self) -> Candidate:
@@ -54,10 +56,14 @@ def best(candidates: Sequence[Candidate]) -> Candidate:
     return next(each for each in candidates if (each.folder, each.card) == (top.folder, top.card))
 
 
+def predictions(run: Run, name: str, folder: Path, scales: tuple[float, ...], photos: Sequence[Photo]) -> Path:
+    return run.cache.run(name, predict, run.work(), folder, scales, photos)
+
+
 def evidence(
     run: Run, name: str, folder: Path, scales: tuple[float, ...], photos: Sequence[Photo]
 ) -> tuple[Array, list[Boxes]]:
-    return read_evidence(run.cache.run(name, predict, run.work(), folder, scales, photos))
+    return read_evidence(predictions(run, name, folder, scales, photos))
 
 
 def judge(

@@ -10,7 +10,7 @@ from typing import Any
 
 from leafsight.core.console import console
 from leafsight.core.errors import InputError
-from leafsight.core.records import Photo
+from leafsight.core.records import Classes, Photo
 from leafsight.core.settings import ClassifierSettings, Continuation, DetectorSettings, Settings
 from leafsight.data.dataset import Dataset
 from leafsight.data.photo_cache import PhotoCache
@@ -28,6 +28,8 @@ from leafsight.stages.mine import mine, read_samples
 from leafsight.stages.select import read_selections, select
 from leafsight.stages.train_detector import Recipe, train_detector
 from leafsight.stages.workspace import Part, Workspace
+
+LARGEST_STRIDE = 64
 
 
 @dataclass
@@ -58,7 +60,25 @@ class Run:
     def recipe(self) -> Recipe:
         model = self.detector_settings()
         shape = model.model_dump(include={"family", "backbone", "width", "depth", "levels"})
-        return self.recipe_from(self.starting_weights(model), self.plan_for(shape))
+        recipe = self.recipe_from(self.starting_weights(model), self.plan_for(shape))
+        return replace(recipe, start=self._pretrained(recipe)) if self.settings.pretrain.epochs else recipe
+
+    def _pretrained(self, recipe: Recipe) -> Path:
+        """The CAcT paper's first phase, and all its fine-tunings but the last, which is the strategy's own."""
+        first = self.settings.pretrain
+        side = first.image_size + -first.image_size % LARGEST_STRIDE
+        plan = replace(
+            recipe.plan,
+            image_size=first.image_size,
+            canvas=(side, side),
+            batch_size=first.batch_size,
+            epochs=first.epochs,
+        )
+        plain = recipe.loss.model_copy(update={"focal_gamma": 0.0, "label_smoothing": 0.0})
+        model = self.train_with("pretrain", [], replace(recipe, plan=plan, loss=plain))
+        for number in range(1, first.fine_tunings):
+            model = self.train_with(f"fine-tune {number}", [], replace(recipe, start=model))
+        return model
 
     def plan_for(self, architecture: dict[str, Any], image_size: int | None = None) -> Plan:
         stride, parameters = measure(architecture, len(self.data.classes.diseases))
@@ -98,6 +118,7 @@ class Run:
             optimizer=recipe.optimizer.model_copy(update={"lr": recipe.optimizer.lr * settings.lr}),
             augment=settings.augment,
             freeze_backbone=settings.freeze_backbone,
+            onwards=True,
         )
 
     def require_healthy(self) -> None:
@@ -111,9 +132,11 @@ class Run:
         """With no hard samples this is the baseline, under whatever name."""
         return self.train_with(name, as_training_photos(hard, self.data.healthy, self.data.classes), recipe)
 
-    def train_with(self, name: str, extra: Sequence[Photo], recipe: Recipe | None = None) -> Path:
+    def train_with(
+        self, name: str, extra: Sequence[Photo], recipe: Recipe | None = None, classes: Classes | None = None
+    ) -> Path:
         data = self.data
-        classes = data.classes.with_healthy() if any(photo.boxes for photo in extra) else data.classes
+        classes = classes or (data.classes.with_healthy() if any(photo.boxes for photo in extra) else data.classes)
         val = data.val + (data.val_healthy if extra else [])
         self.trainings[name] = self.cache.run(
             name, train_detector, self.work(name), recipe or self.recipe, classes, data.train, extra, val
@@ -173,7 +196,7 @@ def check_parts(settings: Settings) -> tuple[Part, Part, list[Part]]:
     Returns the miner, the selection rule and the training callbacks.
     """
     choose_device(settings.trainer.accelerator)
-    for model in (settings.model, settings.classifier):
+    for model in filter(None, (settings.model, settings.classifier, settings.student)):
         given_file(model)
         if model.backbone != OWN_BACKBONE:
             check_timm_name(model.backbone)

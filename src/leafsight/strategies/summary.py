@@ -1,6 +1,7 @@
 """The last step of every strategy: each model's figures on val, select and test. Nothing is chosen here."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,13 +11,14 @@ from leafsight.metrics.scoring import Answers, paired_gain, score_boxes, score_d
 from leafsight.report.page import Gallery
 from leafsight.stages.fitting import TRAINING
 from leafsight.strategies.candidates import Candidate, Outcome, evidence
+from leafsight.strategies.exporting import Export
 from leafsight.strategies.gallery import mined_exhibits, mistake_exhibits
 from leafsight.strategies.run import Run
 
 FORMAT_VERSION = 1
 
 
-def summarise(run: Run, outcome: Outcome) -> tuple[dict[str, Any], Gallery]:
+def summarise(run: Run, outcome: Outcome, exports: Sequence[Export]) -> tuple[dict[str, Any], Gallery]:
     data, chosen = run.data, outcome.chosen
     roles = {
         "val": data.val + data.val_healthy,
@@ -24,9 +26,10 @@ def summarise(run: Run, outcome: Outcome) -> tuple[dict[str, Any], Gallery]:
         "test": data.test,
     }
     roles = {role: photos for role, photos in roles.items() if photos}
-    answers: dict[str, dict[str, Answers]] = {model.name: {} for model in outcome.models}
+    scored = [*outcome.models, *(export.model for export in exports)]
+    answers: dict[str, dict[str, Answers]] = {model.name: {} for model in scored}
     boxes = {}
-    for model in outcome.models:
+    for model in scored:
         for role, photos in roles.items():
             answers[model.name][role], boxes[model.name, role] = _answers(run, model, role, photos)
     for name, rival in outcome.rivals.items():
@@ -47,6 +50,8 @@ def summarise(run: Run, outcome: Outcome) -> tuple[dict[str, Any], Gallery]:
         "published_because": outcome.because,
         "reference": reference,
         "models": models,
+        "compression": dict(outcome.compression),
+        "exports": [export.figures for export in exports],
         "mined": {name: dict(Counter(each.disease for each in samples)) for name, samples in run.mined.items()},
         "selections": run.selections,
         "trainings": {name: read_json(folder / TRAINING) for folder, name in reversed(trainings.items())},

@@ -14,3 +14,4 @@ saturation: 0.7
 value: 0.4
 blur: 0.0
 balance: 0.0 # 0 draws every photo equally often, and 1 every class.
+repeats: 1 # Differently augmented views of a photo in one batch.

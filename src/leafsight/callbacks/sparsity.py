@@ -1,0 +1,22 @@
+"""Sparsity training: an L1 penalty drives the scales of channels that matter little towards zero."""
+
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from pydantic import NonNegativeFloat, validate_call
+
+from leafsight.nets.blocks import batch_norm_scales
+
+
+class BatchNormSparsity(Callback):
+    @validate_call
+    def __init__(self, rate: NonNegativeFloat = 0.009) -> None:
+        self.rate = rate
+
+    @torch.no_grad()
+    def on_before_optimizer_step(self, trainer: Trainer, learner: Any, optimizer: Any) -> None:
+        """Here the gradients are unscaled, so the rate means the same in every precision."""
+        for scales in batch_norm_scales(learner.net):
+            if scales.grad is not None:
+                scales.grad.add_(scales.sign(), alpha=self.rate)

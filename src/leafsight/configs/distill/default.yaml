@@ -1,0 +1,24 @@
+defaults:
+  - /inherited_augment@augment
+  - /optimizer@optimizer: adamw
+  - _self_
+alpha: 1.0 # Of the soft loss, against the teacher. 0 is plain fine-tuning.
+beta: 0.8 # Of the hard loss, against the labels.
+temperature: 5
+form: sigmoid # Each class on its own, as the detector scores them. Or softmax, as in the paper.
+classes: 0.1 # The gains of the soft loss' parts.
+objectness: 0.1
+boxes: 0.1
+features: 1.0
+epochs: 2.0 # As a share of a full training's.
+lr: 1.5 # Times distill.optimizer.lr.
+optimizer:
+  backbone_lr: 1.0
+freeze_backbone: false
+freeze_stride: 0
+freeze_depthwise: true
+healthy_share: 0.2 # Of the samples are healthy photos, boxed by the teacher.
+augment:
+  paste: 0.5
+  graft: 0.3
+scales: null # The sizes that the student views a photo at. null takes the teacher's.

@@ -1,0 +1,2 @@
+defaults:
+  - /model@_here_: yolov5n

@@ -1,0 +1,69 @@
+"""An export, on its real runtime, against its source."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leafsight.core.boxes import Array, Boxes
+from leafsight.core.records import Photo
+from leafsight.data.photo_cache import PhotoCache
+from leafsight.metrics.comparing import losses_beyond, macro_f1_change, map50_change
+from leafsight.metrics.scoring import Answers, look_at
+from leafsight.runtime.model import Model
+
+MOST_LOSS = 1.0  # Points.
+# An interval shows nothing on few photos or without labels. Scores that are this far off do.
+_MOST_SCORE_ERROR = {"float32": 0.002, "int8": 0.08}
+_WARM_UP, _ROUNDS, _CALLS_A_ROUND = 10, 5, 4
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What the source model saw in some photos."""
+
+    photos: Sequence[Photo]
+    scores: Array
+    boxes: Sequence[Boxes]
+
+
+def compare(bundle: Model, references: dict[str, Reference], cache: PhotoCache) -> dict[str, Any]:
+    """`val` gives mAP50 and `select` macro-F1. Photos under any other role count for the agreement alone."""
+    card = bundle.card
+    assert card.bundle
+    agree, errors, changes = [], [], {}
+    for role, source in references.items():
+        scores, boxes = look_at(bundle, source.photos, cache.read_all)
+        before, after = (
+            Answers(source.photos, card.classes, *card.rule.decide(each)) for each in (source.scores, scores)
+        )
+        agree += (before.choice == after.choice).tolist()
+        errors += np.abs(scores.max(2) - source.scores.max(2)).mean((1, 2)).tolist()
+        if role == "select":
+            changes["macro_f1"] = macro_f1_change(before, after)
+        if role == "val" and card.draws_boxes and any(photo.boxes for photo in source.photos):
+            changes["map50"] = map50_change(source.photos, source.boxes, boxes, len(card.classes.names))
+    faults, error = losses_beyond(MOST_LOSS, changes), float(np.mean(errors))
+    if error > _MOST_SCORE_ERROR[card.bundle.precision]:
+        faults.append(f"its scores are off by {error:.3f} on average")
+    return {
+        "photos": len(agree),
+        "agreement": 100 * float(np.mean(agree)),
+        "score_error": error,
+        **changes,
+        "faults": faults,
+    }
+
+
+def median_ms(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+    """In turns, so that a busy machine slows them alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for count in (_WARM_UP, *[_CALLS_A_ROUND] * _ROUNDS):
+        for name, call in calls.items():
+            for _ in range(count):
+                started = time.perf_counter()
+                call()
+                seconds[name].append(time.perf_counter() - started)
+    return {name: 1000 * float(np.median(each[_WARM_UP:])) for name, each in seconds.items()}

@@ -1,0 +1,173 @@
+"""`diagnose.onnx`: the runtime's steps as one graph, from an upright RGB photo of any size to its diagnosis.
+
+It restates `runtime/` in ONNX operators, for languages that can't run that code. Each export checks that they agree.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from leafsight.core.boxes import Array
+from leafsight.deploy.graph_builder import Graph, Value
+from leafsight.deploy.onnx_file import OPSET
+from leafsight.runtime.card import GATE, Card
+from leafsight.runtime.detection import LOWEST_SCORE, MOST_BOXES, SUPPRESSION_IOU, TOP_PLACES
+from leafsight.runtime.engines import FILES, import_onnxruntime
+from leafsight.runtime.photos import BLANK_DETAIL, BLANK_PERCENTILE, PAD, THUMBNAIL
+from leafsight.runtime.rule import BOX_CONFIDENCE, LEAST_CHANCE, Rule
+
+END_TO_END = "diagnose.onnx"
+_OUTPUTS = {
+    "diagnosis": (TensorProto.INT64, []),
+    "confidence": (TensorProto.FLOAT, []),
+    "boxes": (TensorProto.FLOAT, ["boxes", 4]),
+    "box_classes": (TensorProto.INT64, ["boxes"]),
+    "box_scores": (TensorProto.FLOAT, ["boxes"]),
+}
+
+
+class Seen(NamedTuple):
+    scores: Value  # [views, places, diagnoses]
+    candidates: tuple[Value, Value] | None  # The first view's corners, as fractions, and scores.
+
+
+def write_end_to_end(bundle: Path) -> None:
+    g, card = Graph(), Card.read(bundle)
+    photo = g.Unsqueeze(Value(g, "photo"), [0])
+    size = g.Shape(photo, start=1, end=3).real()
+    gate = Card.read(bundle / GATE) if card.gated else None
+    pixels = _resized(g, photo, _fitted(g, size, max(card.reading_size, gate.reading_size if gate else 0)))
+    scores, candidates = _look(g, bundle, card, pixels, "network/")
+    if gate:
+        healthy = _look(g, bundle / GATE, gate, pixels, "gate/").scores.cut(2, -1)
+        alone = np.zeros((len(card.scales), TOP_PLACES, len(card.classes.diagnoses)))
+        alone[:, 0, -1] = 1
+        scores = g.Where(healthy < 0.5, scores, healthy * alone)
+    diagnosis, confidence = _decide(g, card.rule, scores, len(card.classes.diagnoses))
+    values = [diagnosis, g.Where(_is_blank(g, pixels), 0.0, confidence)]
+    values += _boxes(g, *candidates, size) if candidates else []
+    outputs = []
+    for value, (name, (kind, shape)) in zip(values, _OUTPUTS.items(), strict=False):
+        g.nodes.append(helper.make_node("Identity", [value.name], [name]))
+        outputs.append(helper.make_tensor_value_info(name, kind, shape))
+    inputs = [helper.make_tensor_value_info("photo", TensorProto.UINT8, ["height", "width", 3])]
+    graph = helper.make_graph(g.nodes, "diagnose", inputs, outputs, list(g.constants.values()))
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+    helper.set_model_props(
+        model, {"diagnoses": json.dumps(card.classes.diagnoses), "classes": json.dumps(card.classes.names)}
+    )
+    onnx.save(model, bundle / END_TO_END)
+
+
+def diagnose_end_to_end(bundle: Path, photos: Sequence[Array]) -> Array:
+    session = import_onnxruntime().InferenceSession((bundle / END_TO_END).read_bytes(), None, ["CPUExecutionProvider"])
+    return np.array([session.run(["diagnosis"], {"photo": pixels})[0] for pixels in photos])
+
+
+def _fitted(g: Graph, size: Value, long_side: int) -> Value:
+    return g.Max(g.Round(size * float(long_side) / g.ReduceMax(size)), 1.0)
+
+
+def _resized(g: Graph, image: Value, size: Value) -> Value:
+    return g.Resize(image, None, None, g.Concat([1], size.whole(), [3], axis=0), mode="linear", antialias=1)
+
+
+def _look(g: Graph, folder: Path, card: Card, pixels: Value, label: str) -> Seen:
+    assert card.bundle
+    network = onnx.load(folder / FILES["onnx"][0]).graph
+    member = np.eye(len(card.classes.diagnoses))[card.classes.diagnosis_index]  # [classes, diagnoses]
+
+    def by_diagnosis(scores: Value) -> Value:
+        return g.Unsqueeze(g.ReduceMax(g.Unsqueeze(scores, [2]) * member, [1], keepdims=0), [0])
+
+    if not card.draws_boxes:
+        (logits,) = g.call(network, label, _resized(g, pixels, g.Identity([card.image_size] * 2)))
+        return Seen(by_diagnosis(g.Softmax(logits)), None)
+    views, stride = [], float(max(card.bundle.strides))
+    for scale in card.scales:
+        size = _fitted(g, g.Shape(pixels, start=1, end=3).real(), round(card.image_size * scale))
+        padding = g.Concat([0] * 5, (g.Ceil(size / stride) * stride - size).whole(), [0], axis=0)
+        outputs = g.call(network, label, g.Pad(_resized(g, pixels, size), padding, np.uint8(PAD)))
+        levels = [
+            _decoded(g, *level, len(member))
+            for level in zip(outputs, card.bundle.anchors, card.bundle.strides, strict=True)
+        ]
+        xyxy, scores = (g.Concat(*parts, axis=0) for parts in zip(*levels, strict=True))
+        xyxy = g.Clip(xyxy / g.Gather(size, [1, 0, 1, 0]), 0.0, 1.0)
+        visible = g.ReduceMin(xyxy.cut(1, 2) - xyxy.cut(1, 0, 2), [1]) > 0.0
+        views.append((xyxy, scores * visible.real()))
+    return Seen(g.Concat(*(by_diagnosis(_places(g, *view)) for view in views), axis=0), views[0])
+
+
+def _decoded(
+    g: Graph, output: Value, anchors: Sequence[Sequence[float]], stride: int, classes: int
+) -> tuple[Value, Value]:
+    rows, columns = (g.Squeeze(g.Shape(output, start=axis, end=axis + 1)).real() for axis in (2, 3))
+    logits = g.Transpose(g.Reshape(output, [len(anchors), 5 + classes, -1]), perm=[2, 0, 1])
+    index = g.Reshape(g.Range(0.0, rows * columns, 1.0), [-1, 1, 1])
+    row = g.Floor((index + 0.5) / columns)
+    activated = g.Sigmoid(logits)
+    centre = (activated.cut(2, 0, 2) * 2.0 - 0.5 + g.Concat(index - row * columns, row, axis=2)) * float(stride)
+    half = g.Pow(activated.cut(2, 2, 4) * 2.0, 2.0) * (np.array(anchors, float) / 2)
+    scores = activated.cut(2, 5) * activated.cut(2, 4, 5) * (logits.cut(2, 4, 5) > math.log(LOWEST_SCORE)).real()
+    return g.Reshape(g.Concat(centre - half, centre + half, axis=2), [-1, 4]), g.Reshape(scores, [-1, classes])
+
+
+def _suppressed(g: Graph, xyxy: Value, scores: Value, most: int, least_score: float) -> Value:
+    """[kept, 3]: the batch, the class and the place."""
+    batch = g.Unsqueeze(xyxy, [0]), g.Unsqueeze(g.Transpose(scores), [0])
+    return g.NonMaxSuppression(*batch, [most], [SUPPRESSION_IOU], [least_score])
+
+
+def _places(g: Graph, xyxy: Value, scores: Value) -> Value:
+    strongest = g.Gather(_suppressed(g, xyxy, g.ReduceMax(scores, [1]), TOP_PLACES, 0.0), 2, axis=1)
+    return g.Pad(g.Gather(scores, strongest), [0, 0, TOP_PLACES, 0]).cut(0, 0, TOP_PLACES)
+
+
+def _boxes(g: Graph, xyxy: Value, scores: Value, size: Value) -> list[Value]:
+    kept = _suppressed(g, xyxy, scores, MOST_BOXES, BOX_CONFIDENCE)
+    confidences = g.GatherND(scores, g.Gather(kept, [2, 1], axis=1))
+    confidences, order = g.TopK(confidences, g.Min(g.Shape(confidences), [MOST_BOXES]), outputs=2)
+    kind, place = (g.Gather(g.Gather(kept, column, axis=1), order) for column in (1, 2))
+    return [g.Gather(xyxy, place) * g.Gather(size, [1, 0, 1, 0]), kind, confidences]
+
+
+def _logit(g: Graph, probability: Value) -> Value:
+    clipped = g.Clip(probability, LEAST_CHANCE, 1 - LEAST_CHANCE)
+    return g.Log(clipped / g.Sub(1.0, clipped))
+
+
+def _decide(g: Graph, rule: Rule, scores: Value, diagnoses: int) -> tuple[Value, Value]:
+    best = g.ReduceMax(scores.cut(0, 0, 1), [0, 1], keepdims=0)
+    top = g.ReduceMax(best, keepdims=0)
+    boxed = top >= float(rule.threshold)
+    choice = g.Where(boxed, g.ArgMax(best, keepdims=0), diagnoses - 1)
+    confidence = g.Where(boxed, top, g.Sub(1.0, g.ReduceMax(best.cut(0, 0, -1), keepdims=0)))
+    if rule.fitted:
+        strength = g.ReduceSum(scores, [2])
+        weights = g.Pow(strength + LEAST_CHANCE, 2.0)
+        typical = g.ReduceSum(weights * _logit(g, scores), [1]) / g.ReduceSum(weights, [1])
+        found = g.Log(g.ReduceSum(strength, [1]) + LOWEST_SCORE)
+        features = g.ReduceMean(
+            g.Concat(_logit(g, g.ReduceMax(scores, [1])), typical, found, axis=2), [0, 1], keepdims=0
+        )
+        chances = g.Softmax(g.MatMul(np.array(rule.weights, float), features) + np.array(rule.biases, float))
+        known = g.Gather(np.isin(range(diagnoses), rule.fitted), choice)
+        choice = g.Where(known, g.Gather(rule.fitted, g.ArgMax(chances, keepdims=0)), choice)
+        confidence = g.Where(known, g.ReduceMax(chances, keepdims=0), confidence)
+    slope, offset = map(float, rule.calibration)
+    return choice, g.Sigmoid(_logit(g, confidence) * slope + offset)
+
+
+def _is_blank(g: Graph, pixels: Value) -> Value:
+    small = _resized(g, pixels, g.Identity([THUMBNAIL] * 2)).real()
+    inner = small.cut(1, 1).cut(2, 1)
+    detail = g.Abs(inner - small.cut(1, 0, -1).cut(2, 1)) + g.Abs(inner - small.cut(1, 1).cut(2, 0, -1))
+    above = math.ceil(3 * (THUMBNAIL - 1) ** 2 * (1 - BLANK_PERCENTILE / 100))
+    return g.ReduceMin(g.TopK(g.Reshape(detail, [-1]), [above], outputs=2)[0], keepdims=0) < float(BLANK_DETAIL)

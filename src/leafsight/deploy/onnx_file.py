@@ -1,0 +1,152 @@
+"""ONNX, in float or with quantise and dequantise nodes. OpenVINO's files are converted from it."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx import ModelProto, NodeProto, helper, numpy_helper
+
+from leafsight.deploy.calibration import Layer
+from leafsight.deploy.tracing import Exported, example, quietly
+from leafsight.methods.quantisation import Range, integer_weights
+from leafsight.nets.interface import Network
+from leafsight.nets.yolo import Yolo
+from leafsight.runtime.engines import FILES, import_onnxruntime, import_openvino
+
+OPSET = 18
+SAFE_WEIGHT = 63  # Without VNNI, x86 adds two products in 16 bits, and larger weights would saturate it.
+_SILU_LOW = -0.2785
+
+
+def write_onnx(net: Network, image_size: int, layers: Sequence[Layer], folder: Path) -> None:
+    onnx.save(_quantised(_float_graph(net, image_size), layers, throughout=True), folder / FILES["onnx"][0])
+
+
+def write_openvino(net: Network, image_size: int, layers: Sequence[Layer], folder: Path) -> None:
+    openvino = import_openvino()
+    graph = _quantised(_float_graph(net, image_size), layers, throughout=False)
+    model = openvino.Core().read_model(graph.SerializeToString())
+    openvino.save_model(model, folder / FILES["openvino"][0], compress_to_fp16=False)
+
+
+def _float_graph(net: Network, image_size: int) -> ModelProto:
+    import_onnxruntime()  # Before onnxslim does, so that its telemetry is off.
+    import onnxslim
+
+    detector, file = isinstance(net, Yolo), io.BytesIO()
+    outputs = [f"out{index}" for index in range(len(net.strides) if isinstance(net, Yolo) else 1)]
+    free = {"image": {1: "height", 2: "width"}} | {name: {2: f"{name}_rows", 3: f"{name}_columns"} for name in outputs}
+    with quietly():
+        torch.onnx.export(
+            Exported(net, bytes_in=True).eval(),
+            (example(net, image_size).permute(0, 2, 3, 1).to(torch.uint8),),
+            file,  # type: ignore[arg-type]
+            input_names=["image"],
+            output_names=outputs,
+            dynamic_axes=free if detector else None,
+            opset_version=OPSET,
+            dynamo=False,  # The tracer takes a second, where the compiler takes half a minute.
+        )
+    model = onnxslim.slim(onnx.load_from_string(file.getvalue()))
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:  # As a pooling, a mean over the map stays in the runtimes' fast layouts.
+        if node.op_type == "ReduceMean" and node.input[-1] in constants:
+            kept = all(attribute.i for attribute in node.attribute if attribute.name == "keepdims")
+            if kept and sorted(numpy_helper.to_array(constants[node.input[-1]]).tolist()) == [2, 3]:
+                node.CopyFrom(helper.make_node("GlobalAveragePool", node.input[:1], node.output, node.name))
+    return _tidied(model)
+
+
+def _quantised(model: ModelProto, layers: Sequence[Layer], throughout: bool) -> ModelProto:
+    """OpenVINO fuses what follows a convolution, and rounds its input alone. ONNX Runtime is fast only where every
+    tensor is rounded, `throughout`."""
+    if not layers:
+        return model
+    graph = model.graph
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    by_weights = {layer.convolution.weight.numpy().tobytes(): layer for layer in layers}
+    chosen = {
+        node.output[0]: layer
+        for node in graph.node
+        if node.op_type == "Conv" and (layer := by_weights.get(constants[node.input[1]].tobytes()))
+    }
+    spans = {node.input[0]: chosen[node.output[0]].input for node in graph.node if node.output[0] in chosen}
+    if throughout:
+        spans = _all_spans(graph.node, chosen, spans)
+    nodes: list[NodeProto] = []
+    done: set[str] = set()
+
+    def constant(name: str, value: object, dtype: type) -> str:
+        graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def restored(name: str, values: np.ndarray, steps: np.ndarray) -> str:
+        parts = [constant(f"{name}.integers", values, values.dtype.type), constant(f"{name}.steps", steps, np.float32)]
+        parts.append(constant(f"{name}.zeros", np.zeros(len(steps)), values.dtype.type))
+        nodes.append(helper.make_node("DequantizeLinear", parts, [name], axis=0))
+        return name
+
+    def rounded(name: str) -> str:
+        if name not in done:
+            done.add(name)
+            grid = [constant(f"{name}.step", spans[name].step, np.float32)]
+            grid.append(constant(f"{name}.zero", spans[name].zero_point, np.uint8))
+            nodes.append(helper.make_node("QuantizeLinear", [name, *grid], [f"{name}.integers"]))
+            nodes.append(helper.make_node("DequantizeLinear", [f"{name}.integers", *grid], [f"{name}.rounded"]))
+        return f"{name}.rounded"
+
+    for node in graph.node:
+        output = node.output[0]
+        if layer := chosen.get(output):
+            integers, steps = (each.numpy() for each in integer_weights(layer.convolution.weight, SAFE_WEIGHT))
+            node.input[1] = restored(f"{output}.weight", integers, steps)
+            if throughout and len(node.input) > 2:
+                steps = steps * np.float32(spans[node.input[0]].step)
+                bias = (constants[node.input[2]] / steps.astype(float)).round().clip(-(2**30), 2**30)
+                node.input[2] = restored(f"{output}.bias", bias.astype(np.int32), steps)
+        if layer or (throughout and node.op_type != "Conv" and output in spans):
+            node.input[:] = [rounded(name) if name in spans else name for name in node.input]
+        nodes.append(node)
+    ordered = [NodeProto.FromString(node.SerializeToString()) for node in nodes]
+    del graph.node[:]
+    graph.node.extend(ordered)
+    return _tidied(model)
+
+
+def _all_spans(nodes: Sequence[NodeProto], chosen: dict[str, Layer], inputs: dict[str, Range]) -> dict[str, Range]:
+    """The ranges of what lies between the convolutions, from those at their ends."""
+    spans: dict[str, Range] = {}
+    gates: dict[str, str] = {}
+    for node in nodes:
+        output, kind, known = node.output[0], node.op_type, [spans[name] for name in node.input if name in spans]
+        if output in chosen:
+            spans[output] = chosen[output].output
+        elif kind == "Sigmoid" and known:
+            spans[output], gates[output] = Range(0, 1), node.input[0]
+        elif output in inputs:
+            spans[output] = inputs[output]
+        elif kind == "Mul" and known and gates.get(node.input[1]) == node.input[0]:
+            spans[output] = Range(_SILU_LOW, known[0].high)
+        elif kind in ("MaxPool", "Resize", "Relu", "Clip", "Pad") and known:
+            spans[output] = known[0]
+    return inputs | spans
+
+
+def _tidied(model: ModelProto) -> ModelProto:
+    """Without unused constants, and with short names: the tracer's would be a third of a small INT8 file."""
+    graph = model.graph
+    used = {name for node in graph.node for name in node.input}
+    for tensor in [tensor for tensor in graph.initializer if tensor.name not in used]:
+        graph.initializer.remove(tensor)
+    del graph.value_info[:]
+    names = {"": "", **{end.name: end.name for end in (*graph.input, *graph.output)}}
+    for tensor in graph.initializer:
+        tensor.name = names.setdefault(tensor.name, str(len(names)))
+    for node in graph.node:
+        node.name = ""
+        for side in (node.input, node.output):
+            side[:] = [names.setdefault(name, str(len(names))) for name in side]
+    return model

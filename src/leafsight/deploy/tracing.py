@@ -1,0 +1,60 @@
+"""A network in the form that exporters trace."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+
+import torch
+from timm.layers import Conv2dSame
+from timm.layers.padding import get_same_padding
+from torch import Tensor, nn
+
+from leafsight.nets.fusing import fuse
+from leafsight.nets.interface import Network
+from leafsight.nets.watching import watching
+from leafsight.nets.yolo import Yolo
+
+
+def prepared(net: Network, image_size: int) -> Network:
+    """A fused copy. timm's "same" padding becomes a fixed one, as sides are always multiples of the stride."""
+    net = deepcopy(net).to(memory_format=torch.contiguous_format)
+    fuse(net, image_size)
+
+    def fix(name: str, layer: Conv2dSame, x: Tensor, _: Tensor) -> None:
+        rows, columns = map(get_same_padding, x.shape[2:], layer.kernel_size, layer.stride, layer.dilation)
+        plain = deepcopy(layer)
+        plain.__class__ = nn.Conv2d
+        plain._forward_hooks.clear()
+        padding = nn.ZeroPad2d((columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
+        net.set_submodule(name, nn.Sequential(padding, plain))
+
+    with torch.no_grad(), watching(net, (Conv2dSame,), fix):
+        net(example(net, image_size))
+    return net.eval().requires_grad_(False)
+
+
+def example(net: Network, image_size: int, wider: int = 0) -> Tensor:
+    """A detector takes any multiple of its stride, so a small one serves."""
+    if isinstance(net, Yolo):
+        return torch.zeros(1, 3, (2 + wider) * net.stride, (3 + 2 * wider) * net.stride)
+    return torch.zeros(1, 3, image_size, image_size)
+
+
+class Exported(nn.Module):
+    """From RGB between 0 and 255 to logits. Boxes are decoded outside it, in float."""
+
+    def __init__(self, net: Network, bytes_in: bool) -> None:
+        super().__init__()
+        self.net, self.bytes_in = net, bytes_in
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        x = (image.permute(0, 3, 1, 2).float() if self.bytes_in else image) * (1 / 255)
+        return tuple(self.net.head_maps(x)) if isinstance(self.net, Yolo) else (self.net(x),)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield

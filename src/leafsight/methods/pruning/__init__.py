@@ -1,0 +1,1 @@
+"""Making a network narrower: which channels belong together, how many to keep, which, and mending what is left."""

@@ -1,0 +1,43 @@
+"""Folding batch norms into the convolutions before them, for a network that only predicts."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
+
+from leafsight.nets.interface import Network
+from leafsight.nets.watching import watching
+
+
+def fuse(net: Network, image_size: int = 128) -> None:
+    side = 2 * net.stride if net.stride > 1 else image_size  # Some classifiers take one size alone.
+    for convolution, name in _pairs(net.eval(), side):
+        norm: Any = net.get_submodule(name)
+        convolution.weight, convolution.bias = fuse_conv_bn_weights(
+            convolution.weight, convolution.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+        )
+        net.set_submodule(name, getattr(norm, "act", nn.Identity()))  # timm keeps the activation inside the norm.
+
+
+def _pairs(net: nn.Module, side: int) -> list[tuple[nn.Conv2d, str]]:
+    """A norm that is its convolution's only reader, as autograd sees it."""
+    made: dict[Any, nn.Conv2d] = {}
+    read: dict[Any, str] = {}
+
+    def note(name: str, layer: nn.Module, x: Tensor, output: Tensor) -> None:
+        if isinstance(layer, nn.Conv2d):
+            made[output.grad_fn] = layer
+        else:
+            read[x.grad_fn] = name
+
+    with torch.inference_mode(False), torch.enable_grad(), watching(net, (nn.Conv2d, nn.BatchNorm2d), note):
+        outputs = net(torch.zeros(1, 3, side, side, requires_grad=True))
+    readers: Counter[Any] = Counter()
+    pending = [output.grad_fn for output in (outputs if isinstance(outputs, list) else [outputs])]
+    while pending:
+        readers[node := pending.pop()] += 1
+        if node and readers[node] == 1:
+            pending += [earlier for earlier, _ in node.next_functions]
+    return [(made[node], name) for node, name in read.items() if node in made and readers[node] == 1]

@@ -1,0 +1,50 @@
+"""The back end of an exported bundle."""
+
+import hashlib
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+
+from leafsight.core.boxes import Array
+from leafsight.core.errors import InputError
+from leafsight.runtime.card import Bundle
+from leafsight.runtime.detection import Candidates, decode_yolo
+from leafsight.runtime.engines import ENGINES, FILES
+
+
+def checksum(folder: Path, format: str) -> str:
+    return hashlib.sha256(b"".join((folder / name).read_bytes() for name in FILES[format])).hexdigest()
+
+
+class BundleBackend:
+    def __init__(self, folder: Path, bundle: Bundle) -> None:
+        try:
+            # A runtime may take damaged weights for good ones, and then find no disease.
+            if checksum(folder, bundle.format) != bundle.sha256:
+                raise ValueError("its checksum is not the manifest's")
+            self.engine = ENGINES[bundle.format](folder)
+        except ImportError as error:
+            raise InputError(f"This bundle needs {error.name}. Install it with: pip install {error.name}") from None
+        except (OSError, ValueError, RuntimeError, KeyError) as error:
+            raise InputError(
+                f"{folder}: the network is missing or damaged ({error}). Copy the whole bundle again."
+            ) from None
+        self.strides, self.anchors = bundle.strides, np.array(bundle.anchors, np.float32)
+        self.stride = max(self.strides, default=1)
+        self._lock = Lock()  # A server may share one model between threads, and an engine runs one image at a time.
+
+    def run(self, image: Array) -> list[Array]:
+        with self._lock:
+            return self.engine(image)
+
+    def detect(self, images: Array) -> list[Candidates]:
+        return [
+            decode_yolo(list(map(self._by_anchor, self.run(image))), self.anchors, self.strides) for image in images
+        ]
+
+    def classify(self, images: Array) -> Array:
+        return np.stack([self.run(image)[0].ravel() for image in images])
+
+    def _by_anchor(self, output: Array) -> Array:
+        return output.reshape(self.anchors.shape[1], -1, *output.shape[1:]).transpose(2, 3, 0, 1)

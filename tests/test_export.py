@@ -1,0 +1,191 @@
+import json
+import shutil
+import subprocess
+import sys
+import venv
+from importlib.metadata import distribution
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from helpers import TINY, leafsight, snapshot, write_photo
+from PIL import Image
+
+import leafsight as package
+from leafsight.core.errors import InputError
+from leafsight.deploy import calibration
+from leafsight.methods.quantisation import Range
+from leafsight.runtime.engines import FILES, import_onnxruntime
+from leafsight.runtime.photos import find_photos
+
+FORMATS = list(FILES)
+RUNTIMES = {"onnx": "onnxruntime", "ncnn": "ncnn", "openvino": "openvino"}
+
+
+@pytest.fixture(scope="module")
+def exported(learnt, learnt_data, tmp_path_factory):
+    root = tmp_path_factory.mktemp("bundles é")
+
+    def bundle(format, int8=False):
+        out = root / f"{format}-{int8}"
+        if not out.exists():
+            options = ["--int8"] * int8 + ["--end-to-end"] * (format == "onnx")
+            result = leafsight("export", learnt.folder, "--format", format, "--out", out, "--data", learnt_data, *options)
+            assert result.code == 0, result.err
+        return out
+
+    return bundle
+
+
+@pytest.fixture(scope="module")
+def photos(learnt_data, tmp_path_factory):
+    """Some of other shapes than any that an exporter saw."""
+    folder = tmp_path_factory.mktemp("photos")
+    for index, path in enumerate(list(find_photos(learnt_data / "test"))[::6]):
+        Image.open(path).resize([(200, 200), (300, 170), (90, 240)][index % 3]).save(folder / f"{index}.png")
+    return folder
+
+
+def figures_of(bundle):
+    return json.loads((bundle / "figures.json").read_text())
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_float_bundle_gives_torchs_diagnoses_and_boxes(format, exported, learnt, photos):
+    ours, theirs = (package.load(model).diagnose(photos) for model in (exported(format), learnt.folder))
+    assert [each.diagnosis for each in ours] == [each.diagnosis for each in theirs]
+    assert [each.confidence for each in ours] == pytest.approx([each.confidence for each in theirs], abs=2e-3)
+    corners = [[edge for each in side for box in each.boxes for edge in box.xyxy] for side in (ours, theirs)]
+    assert corners[0] and corners[0] == pytest.approx(corners[1], abs=0.3)
+    assert figures_of(exported(format))["agreement"] >= 99.5
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_int8_really_is_8_bits_and_nearly_as_good(format, exported):
+    small, whole = figures_of(exported(format, int8=True)), figures_of(exported(format))
+    assert small["passed"] and small["size_mb"] < 0.3 * whole["size_mb"] and small["agreement"] > 90
+    assert small["map50"]["derived"] > small["map50"]["source"] - 3 and small["map50"]["source"] > 30
+    assert set(small["latency_ms"]) == {"bundle", "float", "torch"}
+    assert format != "ncnn" or small["size_mb"] < 1.9
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_bundle_runs_where_neither_torch_nor_leafsight_is_installed(format, exported, photos, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    packages = next((tmp_path / "env").glob("lib/*/site-packages"))
+    for installed in map(distribution, ("numpy", "pillow", RUNTIMES[format])):
+        for top in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
+            (packages / top).symlink_to(installed.locate_file(top))
+    bundle = shutil.copytree(exported(format, int8=True), tmp_path / "moved")
+
+    def python(*arguments):
+        command = [tmp_path / "env/bin/python", "-E", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+
+    assert python("-c", "import torch").returncode and python("-c", "import leafsight").returncode
+    itself = python(bundle / "diagnose.py")
+    assert itself.returncode == 0, itself.stderr
+    said = [json.loads(line)["diagnosis"] for line in python(bundle / "diagnose.py", photos).stdout.splitlines()]
+    assert said == [each.diagnosis for each in package.load(bundle).diagnose(photos)]
+    assert python(bundle / "diagnose.py", bundle / "model.json").returncode == 1
+
+
+def test_commands_take_a_bundle_without_torch_or_telemetry(exported, learnt_data, photos):
+    program = (
+        "import sys; from leafsight.cli.main import app; model, data, photos = sys.argv[1:];"
+        "app(['diagnose', model, photos], standalone_mode=False); app(['evaluate', model, data], standalone_mode=False);"
+        "assert not {'torch', 'openvino_telemetry'} & set(sys.modules)"
+    )
+    arguments = [exported("openvino"), learnt_data, photos]
+    done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0 and "macro-F1" in done.stdout, done.stderr
+
+
+def assert_end_to_end_agrees(bundle, photos):
+    session = import_onnxruntime().InferenceSession((bundle / "diagnose.onnx").read_bytes())
+    names = json.loads(session.get_modelmeta().custom_metadata_map["diagnoses"])
+    images = [np.asarray(Image.open(path)) for path in find_photos(photos)] + [np.zeros((70, 50, 3), np.uint8)]
+    for image, result in zip(images, package.load(bundle).diagnose(images), strict=True):
+        diagnosis, confidence, *boxes = session.run(None, {"photo": image})
+        assert confidence == pytest.approx(result.confidence, abs=0.02) and names[diagnosis] == result.diagnosis
+        if result.boxes and result.boxes[0].confidence > 0.3:
+            assert boxes[2][0] == pytest.approx(result.boxes[0].confidence, abs=0.02)
+            assert boxes[0][0].tolist() == pytest.approx(result.boxes[0].xyxy, abs=1.5)
+    assert result.confidence == 0
+
+
+def test_one_onnx_graph_goes_from_a_photo_to_its_diagnosis(exported, photos):
+    onnx.checker.check_model(exported("onnx") / "diagnose.onnx")
+    assert_end_to_end_agrees(exported("onnx"), photos)
+
+
+def test_a_strategy_ends_with_an_export_of_its_fitted_rule_and_scales(learnt, cache, photos, tmp_path):
+    from helpers import LEARNT, train
+
+    run = train(tmp_path, f"cache_dir={cache}", *LEARNT, "export=onnx", "export.int8=false", "export.end_to_end=true")
+    models = run.summary["models"]
+    assert models["onnx"]["test"]["confusion"] == models[run.summary["published"]]["test"]["confusion"]
+    assert package.load(tmp_path / "export/onnx").card.rule.fitted
+    assert_end_to_end_agrees(tmp_path / "export/onnx", photos)
+
+
+def test_fine_tuning_for_int8_is_a_stage_before_the_export(learnt, cache, tmp_path):
+    from helpers import LEARNT, train
+
+    run = train(tmp_path, f"cache_dir={cache}", *LEARNT, "strategy=hsrem", "export=ncnn", "export.qat_epochs=1")
+    assert run.computed("train") == ["tune for INT8"] and run.summary["exports"][0]["agreement"] > 85
+
+
+def test_classifiers_and_two_stage_models_export_too(quick, demo, photos, tmp_path):
+    small = ("classifier.backbone=test_efficientnet", "classifier.weights=none")
+    run = quick("strategy=two_stage", *small, base=TINY)
+    model = next(stage["folder"] for stage in run.summary["stages"] if stage["name"] == "two_stage")
+    source = Path(run.summary["settings"]["cache_dir"]) / model / "model"
+    for format in FORMATS:
+        options = ["--end-to-end"] if format == "onnx" else ["--int8", "--data", demo]
+        result = leafsight("export", source, "--format", format, "--out", tmp_path / format, *options)
+        assert result.code == 0, result.err
+        assert not package.load(tmp_path / format).gate.card.draws_boxes
+    assert_end_to_end_agrees(tmp_path / "onnx", photos)
+
+
+def test_a_bad_int8_model_is_not_published_as_good(learnt, learnt_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(calibration, "Range", lambda low, high: Range(low / 100, high / 100))
+    options = ("--format", "ncnn", "--int8", "--data", learnt_data, "--out", tmp_path / "bundle")
+    result = leafsight("export", learnt.folder, *options)
+    assert result.code == 1 and "mAP50 on val falls" in result.err and not (tmp_path / "bundle").exists()
+    assert not figures_of(tmp_path / "bundle.rejected")["passed"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_damaged_weights_are_refused_rather_than_read_as_healthy(format, exported, tmp_path):
+    bundle = shutil.copytree(exported(format), tmp_path / "bundle")
+    weights = bundle / FILES[format][-1]
+    weights.write_bytes(weights.read_bytes()[:-4000] + bytes(4000))
+    with pytest.raises(InputError, match="damaged"):
+        package.load(bundle)
+
+
+def test_a_bundles_own_code_is_never_run_by_loading_it(exported, photos, tmp_path):
+    bundle = shutil.copytree(exported("onnx"), tmp_path / "bundle")
+    for file in bundle.rglob("*.py"):
+        file.write_text("raise SystemExit")
+    assert package.load(bundle).diagnose(photos)[0].diagnosis
+
+
+def test_wrong_exports_are_refused_and_lose_nothing(exported, learnt, dataset, photos, tmp_path):
+    write_photo(tmp_path / "mine/holiday.jpg")
+    before = snapshot(tmp_path) | snapshot(learnt.folder)
+    for model, options, message in [
+        (learnt.folder, ("--format", "onxx", "--out", tmp_path / "new"), "Did you mean 'onnx'?"),
+        (learnt.folder, ("--format", "ncnn", "--int8", "--out", tmp_path / "new"), "Add --data"),
+        (learnt.folder, ("--format", "onnx", "--out", tmp_path / "mine"), "holiday.jpg"),
+        (learnt.folder, ("--format", "onnx", "--out", learnt.folder / "model"), "not a bundle's"),
+        (learnt.folder, ("--format", "onnx", "--data", dataset, "--out", dataset / "test/x"), "among the photos"),
+        (exported("onnx"), ("--format", "ncnn", "--out", tmp_path / "new"), "a bundle already"),
+    ]:
+        result = leafsight("export", model, *options)
+        assert result.code == 2 and message in result.err
+    assert "needs gradients" in leafsight("diagnose", exported("onnx"), photos, "--explain", tmp_path / "heat").err
+    assert snapshot(tmp_path) | snapshot(learnt.folder) == before

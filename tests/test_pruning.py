@@ -1,0 +1,139 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from leafsight.core.errors import InputError
+from leafsight.core.records import Classes
+from leafsight.core.settings import PruningSettings
+from leafsight.methods.pruning.criteria import Channels, FPGMPruning, NormPruning, NoveltyPruning, SlimPruning
+from leafsight.methods.pruning.pruner import Pruner
+from leafsight.nets.fusing import fuse
+from leafsight.nets.store import build, describe, load_network, save_weights
+from leafsight.nets.yolo import Yolo
+from leafsight.runtime.card import Card
+
+
+def settings(**changes):
+    plain = {"criterion": {}, "ratio": None, "steps": 1, "uniform": True, "speed": 1, "multiple": 8, "refit": False}
+    return PruningSettings(**plain | changes)
+
+
+def images(count=4, side=64):
+    coarse = torch.rand(count, 3, 8, 8, generator=torch.Generator().manual_seed(count))
+    return nn.functional.interpolate(coarse, side, mode="bilinear")
+
+
+def network(backbone="yolov5", levels=3, depth=0.33):
+    """With statistics that suit the images, as a trained network has."""
+    torch.manual_seed(0)
+    net = Yolo(2, backbone, 0.25, depth, levels)
+    for layer in net.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        net(images(8, 128))
+    return net.eval()
+
+
+def outputs(net, x):
+    with torch.no_grad():
+        return torch.cat([level.flatten() for level in net.eval()(x)])
+
+
+def test_the_criteria_rank_as_their_papers_do():
+    channels = Channels([torch.tensor([[-1.0], [0.0], [1.0]])], [torch.tensor([0.5, -2.0, 0.0])], torch.zeros(3))
+    assert FPGMPruning()(channels).tolist() == pytest.approx([3, 2, 3])
+    assert SlimPruning()(channels).tolist() == pytest.approx([0.5, 2, 0])
+    wide = Channels([torch.tensor([[3.0, 4.0], [6.0, 0.0]])], [], torch.zeros(2))
+    assert NormPruning(1)(wide).tolist() == pytest.approx([7, 6])
+    assert NormPruning(2)(wide).tolist() == pytest.approx([5, 6])
+
+
+@pytest.mark.parametrize(
+    ("backbone", "levels", "depth"),
+    [
+        ("yolov5", 3, 0.33),
+        ("yolov5", 4, 0.67),
+        ("test_resnet", 3, 0.33),
+        ("test_efficientnet", 3, 0.33),
+        ("test_convnext", 3, 0.33),
+        ("test_byobnet", 3, 0.33),
+        ("mobilenetv4_conv_small_050", 3, 0.33),
+        ("regnety_002", 3, 0.33),
+        ("ghostnet_050", 3, 0.33),
+    ],
+)
+def test_channels_are_really_removed_and_the_network_is_rebuilt_from_its_description(backbone, levels, depth):
+    net = network(backbone, levels, depth)
+    pruned = Pruner(net, images(), FPGMPruning(), settings()).pruned(0.5, refitted=True)
+    before, after = describe(net), json.loads(json.dumps(describe(pruned)))
+    assert after["parameters"] < 0.75 * before["parameters"] and not before["pruned"]
+    changed = [count for name, count in after["channels"].items() if count != before["channels"][name]]
+    assert backbone != "yolov5" or all(count % 8 == 0 for count in changed)
+    rebuilt = build(after)
+    rebuilt.load_state_dict(pruned.state_dict())
+    assert torch.equal(outputs(rebuilt, images(1, 128)), outputs(pruned, images(1, 128)))
+
+
+@pytest.mark.parametrize("criterion", [SlimPruning(), NoveltyPruning()])
+def test_removing_silent_channels_through_concats_and_residuals_changes_nothing(criterion):
+    net = network()
+    for layer in net.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.weight.data[1::2] = 0
+    pruned = Pruner(net, images(16, 128), criterion, settings()).pruned(0.5)
+    assert describe(pruned)["parameters"] < 0.3 * describe(net)["parameters"]
+    assert torch.allclose(outputs(pruned, images(2)), outputs(net, images(2)), atol=1e-4)
+
+
+def test_measuring_and_refitting_each_keep_more_of_a_trained_network(learnt, learnt_data):
+    from leafsight.nets.interface import network_input
+    from leafsight.runtime.photos import find_photos, read_photo, resize
+
+    folder = learnt.folder / "model"
+    net = load_network(folder, Card.read(folder))
+    photos = [resize(read_photo(path).pixels, (96, 96)) for path in list(find_photos(learnt_data))[::4][:80]]
+    x = network_input(torch.from_numpy(np.stack(photos)))
+    seen, unseen = x[::2], x[1::2]
+
+    def error(pruned):
+        return float((outputs(pruned, unseen) - outputs(net, unseen)).abs().mean())
+
+    blind = Pruner(net, seen, FPGMPruning(), settings())
+    measured = Pruner(net, seen, NoveltyPruning(), settings(uniform=False))
+    assert error(measured.pruned(0.4, refitted=True)) < error(blind.pruned(0.4, refitted=True)) < error(blind.pruned(0.4))
+
+
+def test_a_pruned_model_reloads_bit_for_bit_in_a_new_process(tmp_path):
+    pruned = Pruner(network(), images(), SlimPruning(), settings()).pruned(0.4)
+    save_weights(pruned, tmp_path)
+    Card(describe(pruned), Classes(("a", "b")), 64).write(tmp_path)
+    (tmp_path / "again").mkdir()
+    program = (
+        "import sys, pathlib; from leafsight.nets.store import *; folder = pathlib.Path(sys.argv[1]);"
+        "save_weights(load_network(folder, Card.read(folder)), folder / 'again')"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+    assert (tmp_path / "again/weights.safetensors").read_bytes() == (tmp_path / "weights.safetensors").read_bytes()
+
+
+def test_a_table_of_shapes_that_is_not_the_weights_is_refused(tmp_path):
+    net = network()
+    save_weights(net, tmp_path)
+    for table in ({"head.0.weight": [None, 8]}, {"nowhere.weight": [8]}, {"head.0.weight": "x"}):
+        with pytest.raises(InputError, match="not the weights of this"):
+            load_network(tmp_path, Card(describe(net) | {"pruned": table}, Classes(("a", "b")), 64))
+
+
+@pytest.mark.parametrize("backbone", ["yolov5", "test_efficientnet", "test_resnet", "densenet121"])
+def test_fusing_removes_norms_and_keeps_the_function(backbone):
+    net = network(backbone)
+    before, norms = outputs(net, images(2)), sum(isinstance(layer, nn.BatchNorm2d) for layer in net.modules())
+    fuse(net)
+    assert sum(isinstance(layer, nn.BatchNorm2d) for layer in net.modules()) < norms / 2
+    assert torch.allclose(outputs(net, images(2)), before, atol=0.02)
