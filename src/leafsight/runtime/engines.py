@@ -19,12 +19,18 @@ FILES = {
     "ncnn": ("model.ncnn.param", "model.ncnn.bin"),
     "openvino": ("model.xml", "model.bin"),
 }
+_MOST_THREADS = 4
 _SHAPES_COMPILED = 12
 _USES_BEFORE_COMPILING = 8
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _threads() -> int:
+    """One image has no work for many."""
+    return min(cores(), _MOST_THREADS, int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or _MOST_THREADS))
 
 
 def import_onnxruntime() -> Any:
@@ -50,18 +56,20 @@ def import_openvino() -> Any:
 def onnx_engine(folder: Path) -> Engine:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = min(cores(), 4), 3
+    options.intra_op_num_threads, options.log_severity_level = _threads(), 3
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Leave the cores to the photo readers.
     session = onnxruntime.InferenceSession((folder / FILES["onnx"][0]).read_bytes(), options, ["CPUExecutionProvider"])
     return lambda image: [output[0] for output in session.run(None, {"image": image[None]})]
 
 
 def ncnn_engine(folder: Path) -> Engine:
+    # By default its idle threads spin for milliseconds, and beside other work a photo takes ten times as long.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     import ncnn
 
     net = ncnn.Net()
     options = net.opt
-    options.use_vulkan_compute, options.num_threads = False, min(cores(), ncnn.get_big_cpu_count(), 4)
+    options.use_vulkan_compute, options.num_threads = False, min(_threads(), ncnn.get_big_cpu_count())
     options.use_fp16_storage = options.use_fp16_arithmetic = options.use_fp16_packed = options.use_bf16_storage = False
     layers, weights = (os.fspath(folder / name) for name in FILES["ncnn"])
     if net.load_param(layers) or net.load_model(weights):
@@ -82,6 +90,7 @@ def openvino_engine(folder: Path) -> Engine:
     """A network of fixed shape runs faster and takes time to compile, so a shape earns one by coming often."""
     core = import_openvino().Core()
     model = core.read_model(*(folder / name for name in FILES["openvino"]))
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _threads(), "ENABLE_CPU_PINNING": False}
     uses: Counter[tuple[int, ...]] = Counter()
 
     @lru_cache(_SHAPES_COMPILED)
@@ -89,7 +98,7 @@ def openvino_engine(folder: Path) -> Engine:
         shaped = model.clone()
         if shape:
             shaped.reshape([1, *shape])
-        return core.compile_model(shaped, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
+        return core.compile_model(shaped, "CPU", options).create_infer_request()
 
     compiled(None)
 

@@ -52,7 +52,11 @@ class Graph:
     def groups(self) -> list[Group]:
         """Attention heads, split or shuffled channels and grouped convolutions are left whole."""
         found = self.graph.get_all_groups(ignored_layers=list(self.net.head))
-        return [self._described(group) for group in found if all(_understood(item.dep.target) for item in group)]
+        return [
+            self._described(group)
+            for group in found
+            if all(_understood(item.dep.target) for item in group) and not is_depthwise(group[0].dep.target.module)
+        ]
 
     def remove(self, root: str, channels: list[int]) -> dict[str, list[int]]:
         """Returns the outputs that each layer lost."""
