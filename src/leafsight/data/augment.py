@@ -16,6 +16,7 @@ _LEAST_VISIBLE = 0.2
 _MOST_PASTED = 3
 _MOST_COVERED = 0.3
 _LEAF_SHARE = 0.15
+_VARY_CHANCE = 0.2
 
 
 class Scene(NamedTuple):
@@ -36,6 +37,14 @@ def flip(scene: Scene, horizontal: bool, vertical: bool) -> Scene:
     return Scene(cv2.flip(scene.pixels, code), scene.boxes.at(corners.reshape(-1, 4)))
 
 
+def turn(scene: Scene, quarters: int) -> Scene:
+    """Clockwise."""
+    for _ in range(quarters):
+        transposed = Scene(cv2.transpose(scene.pixels), scene.boxes.at(scene.boxes.xyxy[:, [1, 0, 3, 2]]))
+        scene = flip(transposed, horizontal=True, vertical=False)
+    return scene
+
+
 def mosaic(tiles: Sequence[Scene]) -> Scene:
     """Four scenes that meet at the centre."""
     width, height = centre = np.max([tile.size for tile in tiles], axis=0)
@@ -52,8 +61,8 @@ def random_view(focus: Array, canvas: tuple[int, int], settings: AugmentSettings
     """An affine matrix that zooms, turns and shears about `focus`, and brings it near the canvas' centre."""
     angle = np.radians(rng.uniform(-settings.degrees, settings.degrees))
     shear_x, shear_y = np.tan(np.radians(rng.uniform(-settings.shear, settings.shear, 2)))
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    linear = rng.uniform(min(settings.zoom), max(settings.zoom)) * np.array([[1, shear_x], [shear_y, 1]]) @ turn
+    rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    linear = rng.uniform(min(settings.zoom), max(settings.zoom)) * np.array([[1, shear_x], [shear_y, 1]]) @ rotation
     target = canvas * (0.5 + rng.uniform(-settings.translate, settings.translate, 2))
     return np.column_stack([linear, target - linear @ focus])
 
@@ -133,3 +142,17 @@ def recolour(pixels: Array, settings: AugmentSettings, rng: Generator) -> Array:
         table = np.stack(tables, -1).clip(0, 255).astype(np.uint8)[None]
         pixels = cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB)
     return cv2.GaussianBlur(pixels, (5, 5), rng.uniform(0.3, 1.5)) if rng.random() < settings.blur else pixels
+
+
+def vary(scene: Scene, rng: Generator) -> Scene:
+    """The CAcT paper's copy of a rare photo: a quarter turn, sometimes other colours or a blur, and noise."""
+    pixels, boxes = turn(scene, int(rng.integers(4)))
+    if rng.random() < _VARY_CHANCE:
+        brightness, contrast, saturation = rng.uniform(0.8, 1.2, 3)
+        mixing = brightness * contrast * (saturation * np.eye(3) + (1 - saturation) / 3)
+        pixels = cv2.transform(pixels, np.column_stack([mixing, [brightness * (1 - contrast) * pixels.mean()] * 3]))
+    if rng.random() < _VARY_CHANCE:
+        motion = ((5, 1), (1, 5))[rng.integers(2)]
+        pixels = cv2.blur(pixels, motion) if rng.random() < 0.5 else cv2.medianBlur(pixels, 3)
+    gain = 1 + rng.uniform(0.01, 0.05) * rng.standard_normal(pixels.shape[:2], np.float32)
+    return Scene(cv2.multiply(pixels, cv2.merge([gain] * 3), dtype=cv2.CV_8U), boxes)

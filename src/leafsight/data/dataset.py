@@ -1,20 +1,22 @@
 """A dataset: photos by role, with the missing roles split off the others."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leafsight.core.errors import InputError
 from leafsight.core.records import HEALTHY, Classes, Photo
-from leafsight.data.duplicates import copy_groups
-from leafsight.data.manifest import ROLES, Manifest, manifest_in, read_manifest
-from leafsight.data.readers.sources import read_healthy, read_labelled
+from leafsight.data.duplicates import Copies, copy_groups
+from leafsight.data.exports import read_export, role_sources, whole
+from leafsight.data.index import Facts, examine
+from leafsight.data.manifest import Manifest, manifest_file, read_manifest
+from leafsight.data.preparation import Preparation, rare_diseases, repeated, variants
 from leafsight.data.reading import Note, PhotoReader
-from leafsight.data.splits import LEAST_FARMS, hold_out, units
-from leafsight.runtime.photos import is_clutter
+from leafsight.data.roles import LEARNT, ROLES, SCORED
+from leafsight.data.splits import split
 
 VAL_SHARE = 0.15
-SCORED = ("val", "select", "test")
+_AS_IT_IS = Preparation()
 
 
 @dataclass(frozen=True)
@@ -41,17 +43,19 @@ class Dataset:
 
 
 def manifest_for(path: Path) -> Manifest:
-    return _class_folders(path) or read_manifest(path)
+    return read_manifest(file) if (file := manifest_file(path)) else read_export(path)
 
 
-def load_dataset(path: Path, index: Path | None = None) -> Dataset:
+def load_dataset(path: Path, index: Path | None = None, preparation: Preparation = _AS_IT_IS) -> Dataset:
     manifest = manifest_for(path)
     if "train" not in manifest.sources:
         raise InputError(f"{manifest.file}: no 'train'. Name the folder of the training photos.")
-    reader = PhotoReader(manifest.classes, index)
-    roles = read_roles(manifest, ROLES, reader)
-    copies = dict(zip(reader.thumbnails, copy_groups(list(reader.thumbnails.values())), strict=True))
+    reader = PhotoReader(manifest.classes, index, manifest.numbered)
+    roles = reader.read(manifest.sources, ROLES)
+    copies = copy_groups(reader.thumbnails)
     _drop_leaks(roles, copies, reader)
+    for role in LEARNT if preparation.drop_duplicates else ():
+        _leave_out(roles, role, repeated(roles[role], copies), "as copies of its other photos", reader)
     train, val, healthy, select, test = (roles[role] for role in ROLES)
 
     if "healthy" not in manifest.sources:
@@ -60,81 +64,74 @@ def load_dataset(path: Path, index: Path | None = None) -> Dataset:
     if not any(photo.label != HEALTHY for photo in train):
         raise InputError(f"{manifest.file}: no diseased photo is left in train. Check its labels, and its copies.")
 
-    def split(photos: list[Photo], share: float) -> tuple[list[Photo], list[Photo]]:
-        by_farm = len({photo.farm for photo in photos} - {None}) >= LEAST_FARMS
-        kept, held = hold_out(units(photos, copies, by_farm), share)
-        return (kept, held) if held else hold_out(units(photos, copies, by_farm=False), share)
-
-    spare = VAL_SHARE if select else 2 * VAL_SHARE
-    if val:
-        healthy, val_healthy = split(healthy, spare)
-    else:  # Together, so that a farm's healthy photos go where its diseased ones do.
-        unboxed = set(healthy)
-        kept, held = split(train + healthy, spare)
-        train, healthy = [p for p in kept if p not in unboxed], [p for p in kept if p in unboxed]
-        val, val_healthy = [p for p in held if p not in unboxed], [p for p in held if p in unboxed]
-        if not val_healthy:
-            healthy, val_healthy = split(healthy, spare)
+    if preparation.test_share and not test:
+        train, healthy, test, test_healthy = _split_together(train, healthy, preparation.test_share, copies)
+        test += test_healthy
+        reader.notes.append(Note("test was split off train and healthy"))
+    spare = preparation.val_share or (VAL_SHARE if select else 2 * VAL_SHARE)
+    val_healthy: list[Photo] = []
+    if not val:
+        train, healthy, val, val_healthy = _split_together(train, healthy, spare, copies)
+    if not val_healthy:
+        healthy, val_healthy = split(healthy, spare, copies)
     if not any(photo.label != HEALTHY for photo in val):
         raise InputError(f"{manifest.file}: no diseased photo to validate on. Add photos to train, or to val.")
     select_is_own = bool(select)
     if not select:
-        (val, select), (val_healthy, select_healthy) = split(val, 0.5), split(val_healthy, 0.5)
+        (val, select), (val_healthy, select_healthy) = split(val, 0.5, copies), split(val_healthy, 0.5, copies)
         select = (select or val) + select_healthy
         reader.notes.append(Note("select was split off val and healthy, so it shares their farms"))
     reader.note("select lacks these classes", [d for d in manifest.classes.diagnoses if d not in _labels(select)])
     reader.note("train lacks these classes", [d for d in manifest.classes.diseases if d not in _boxed(train, manifest)])
+    if preparation.rare_fold > 1:  # Last, so that no variant is ever scored on.
+        rare = rare_diseases(train, preparation.rare_below)
+        train = train + variants(train, rare, preparation.rare_fold)
+        reader.note(f"train: each photo of these rare classes counts {preparation.rare_fold} times, altered", rare)
     return Dataset(manifest.classes, train, val, healthy, val_healthy, select, test, select_is_own, reader.notes)
 
 
 def load_scored_roles(path: Path, classes: Classes) -> tuple[Classes, dict[str, list[Photo]], list[Note]]:
     """The photos to score a model on, with nothing split off. `classes` serve where `path` has no data.yaml."""
-    if path.suffix.lower() in (".yaml", ".yml") or not path.exists() or manifest_in(path):
-        manifest = read_manifest(path)
+    if file := manifest_file(path):
+        manifest = read_manifest(file)
     else:
-        manifest = Manifest(path, classes, _role_folders(path) or {"test": [path]})
+        sources = role_sources(path)
+        if len(sources) < 2:  # An export that was never split calls all its photos `train`.
+            sources = {"test": sources.get("train", [whole(path)])}
+        manifest = Manifest(path, classes, sources, numbered=False)
     if not any(role in manifest.sources for role in SCORED):
         raise InputError(f"{manifest.file}: nothing to score. Add 'val', 'select' or 'test'.")
-    reader = PhotoReader(manifest.classes)
-    return manifest.classes, read_roles(manifest, SCORED, reader), reader.notes
+    reader = PhotoReader(manifest.classes, numbered=manifest.numbered)
+    return manifest.classes, reader.read(manifest.sources, SCORED), reader.notes
 
 
-def load_labelled(path: Path, classes: Classes, test: Sequence[Photo]) -> tuple[list[Photo], list[Note]]:
-    """Photos to learn from that the data.yaml doesn't list. Those that are in `test` too are left out."""
+def load_labelled(
+    path: Path, classes: Classes, test: Sequence[Photo], index: Path | None = None
+) -> tuple[list[Photo], list[Note]]:
+    """Photos to learn from that the data.yaml doesn't list. Copies of photos in `test` are left out."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Give a folder of class folders, or a CSV.")
-    reader = PhotoReader(classes)
-    photos, scored = reader.photos(read_labelled(path, classes), path.name), {photo.digest for photo in test}
-    reader.note(f"{path.name}: left out as photos of test", [photo.path for photo in photos if photo.digest in scored])
-    return [photo for photo in photos if photo.digest not in scored], reader.notes
+    reader, role = PhotoReader(classes, index), "adapt.photos"
+    roles = reader.read({role: [path]}, [role])
+    scored = {f.digest: f.thumbnail for f in examine([p.path for p in test], index).values() if isinstance(f, Facts)}
+    copies = copy_groups(reader.thumbnails | scored)
+    taken = {copies[digest] for digest in scored}
+    _leave_out(roles, role, [p for p in roles[role] if copies[p.digest] in taken], "as photos of test", reader)
+    return roles[role], reader.notes
 
 
-def read_roles(manifest: Manifest, roles: Sequence[str], reader: PhotoReader) -> dict[str, list[Photo]]:
-    """All labels are parsed before any photo is decoded, so that a broken one is reported at once."""
-    reader.read_farms(manifest.sources.get("farms", []))
-    annotations = {
-        role: [
-            annotation
-            for source in manifest.sources.get(role, [])
-            for annotation in (read_healthy if role == "healthy" else read_labelled)(source, manifest.classes)
-        ]
-        for role in roles
-    }
-    return {role: reader.photos(annotations[role], role) for role in roles}
-
-
-def _class_folders(path: Path) -> Manifest | None:
-    """A folder without a data.yaml: a folder a class, or `train/`, `val/` and `test/` that each hold those."""
-    if not path.is_dir() or manifest_in(path):
-        return None
-    sources = _role_folders(path) or {"train": [path]}
-    names = sorted(each.name for each in sources["train"][0].iterdir() if each.is_dir() and not is_clutter(each.name))
-    looks_boxed = {"images", "labels", "annotations", "jpegimages"} & {name.lower() for name in names}
-    return Manifest(path, Classes(tuple(names)), sources) if len(names) > 1 and not looks_boxed else None
-
-
-def _role_folders(path: Path) -> dict[str, list[Path]]:
-    return {role: [path / role] for role in ROLES if (path / role).is_dir()} if (path / "train").is_dir() else {}
+def _split_together(
+    boxed: list[Photo], healthy: list[Photo], share: float, copies: Copies
+) -> tuple[list[Photo], list[Photo], list[Photo], list[Photo]]:
+    """What stays of each, then what is held out of each. A farm's healthy photos go where its diseased ones do."""
+    unboxed = set(healthy)
+    kept, held = split(boxed + healthy, share, copies)
+    return (
+        [photo for photo in kept if photo not in unboxed],
+        [photo for photo in kept if photo in unboxed],
+        [photo for photo in held if photo not in unboxed],
+        [photo for photo in held if photo in unboxed],
+    )
 
 
 def _labels(photos: Sequence[Photo]) -> set[str]:
@@ -146,10 +143,10 @@ def _boxed(photos: Sequence[Photo], manifest: Manifest) -> set[str]:
     return _labels(photos) | {manifest.classes.names[kind] for kind in kinds}
 
 
-def _drop_leaks(roles: dict[str, list[Photo]], copies: dict[str, int], reader: PhotoReader) -> None:
+def _drop_leaks(roles: dict[str, list[Photo]], copies: Copies, reader: PhotoReader) -> None:
     """A photo that is scored on must not be learnt from. It stays in the later role."""
 
-    def groups(*names: str) -> set[int]:
+    def groups(*names: str) -> set[Hashable]:
         return {copies[photo.digest] for name in names for photo in roles[name]}
 
     # YOLO users without a validation set name one folder twice.
@@ -162,6 +159,11 @@ def _drop_leaks(roles: dict[str, list[Photo]], copies: dict[str, int], reader: P
         roles["test"] = []
     for role, later in (("train", SCORED), ("healthy", SCORED), ("val", ("test",)), ("select", ("test",))):
         taken = groups(*later)
-        leaks = [photo.path for photo in roles[role] if copies[photo.digest] in taken]
-        reader.note(f"{role}: left out as copies of photos in {' or '.join(later)}", leaks)
-        roles[role] = [photo for photo in roles[role] if copies[photo.digest] not in taken]
+        leaks = [photo for photo in roles[role] if copies[photo.digest] in taken]
+        _leave_out(roles, role, leaks, f"as copies of photos in {' or '.join(later)}", reader)
+
+
+def _leave_out(roles: dict[str, list[Photo]], role: str, photos: list[Photo], why: str, reader: PhotoReader) -> None:
+    reader.note(f"{role}: left out {why}", [photo.path for photo in photos])
+    unwanted = set(photos)
+    roles[role] = [photo for photo in roles[role] if photo not in unwanted]

@@ -1,6 +1,8 @@
-"""Copies and near copies: perceptual hashes find candidates, and SSIM confirms them."""
+"""Copies and near copies, turned or mirrored too: perceptual hashes find candidates, and SSIM confirms them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import product
 
 import cv2
 import numpy as np
@@ -8,32 +10,84 @@ import numpy as np
 from leafsight.core.boxes import Array
 from leafsight.data.index import THUMBNAIL
 
-_MOST_BITS_APART = 4
 _LEAST_SSIM = 0.95
 _FLAT_VARIANCE = 25
+_MOST_BITS_APART = 48  # Of 256. Copies differ in under 20, and unrelated photos in about 128.
+_BANDS = 16
+# These two keep the work for each photo bounded, even among thousands of frames of one scene.
+_MOST_IN_A_BUCKET = 64
+_MOST_COMPARED = 8
+_POSES = list(product((False, True), (1, -1), (1, -1)))  # Transposed or not, then the step down and the step across.
+_FREQUENCIES = np.arange(1, 17)
+_COSINES = np.cos(np.outer(_FREQUENCIES, np.arange(THUMBNAIL) + 0.5) * np.pi / THUMBNAIL).astype(np.float32)
+
+Copies = Mapping[str, Hashable]  # For each photo's digest, a value that it shares with its copies and with theirs.
 
 
-def copy_groups(thumbnails: Sequence[bytes]) -> list[int]:
-    """For each photo, the index of the first photo that it is a copy of, or its own."""
-    greys = [np.frombuffer(thumbnail, np.uint8).reshape(THUMBNAIL, THUMBNAIL) for thumbnail in thumbnails]
-    hashes = np.array([_perceptual_hash(grey) for grey in greys], np.uint64)
-    groups = list(range(len(greys)))
-    for index, grey in enumerate(greys):
-        for earlier in np.flatnonzero(np.bitwise_count(hashes[:index] ^ hashes[index]) <= _MOST_BITS_APART).tolist():
-            if thumbnails[index] == thumbnails[earlier] or _ssim(grey, greys[earlier]) >= _LEAST_SSIM:
-                groups[index] = groups[earlier]
-                break
-    return groups
+class Groups:
+    """Sets that can be joined. Each is known by one of its members."""
+
+    def __init__(self) -> None:
+        self._parents: dict[Hashable, Hashable] = {}
+
+    def of(self, member: Hashable) -> Hashable:
+        while (parent := self._parents.get(member, member)) != member:
+            self._parents[member] = self._parents.get(parent, parent)
+            member = parent
+        return member
+
+    def join(self, member: Hashable, other: Hashable) -> None:
+        self._parents[self.of(member)] = self.of(other)
 
 
-def _perceptual_hash(grey: Array) -> int:
-    low = cv2.dct(grey.astype(np.float32))[:8, :8]
-    return int.from_bytes(np.packbits(low > np.median(low)).tobytes())
+def copy_groups(thumbnails: Mapping[str, bytes]) -> Copies:
+    distinct = sorted(set(thumbnails.values()))
+    greys = [np.frombuffer(thumbnail, np.uint8).reshape(THUMBNAIL, THUMBNAIL) for thumbnail in distinct]
+    groups = Groups()
+    for index, earlier, pose in _candidates(greys):
+        if groups.of(index) != groups.of(earlier) and _ssim(_posed(greys[index], pose), greys[earlier]) >= _LEAST_SSIM:
+            groups.join(index, earlier)
+    group_of = {thumbnail: groups.of(index) for index, thumbnail in enumerate(distinct)}
+    return {digest: group_of[thumbnail] for digest, thumbnail in thumbnails.items()}
+
+
+def _candidates(greys: Sequence[Array]) -> Iterable[tuple[int, int, int]]:
+    """A photo, an earlier one and a pose. Only hashes that agree in a whole band are compared, so never all pairs."""
+    hashes = _hashes(greys)
+    words, offsets = hashes.view(np.uint64), np.arange(_BANDS) << 16
+    buckets: dict[int, list[int]] = defaultdict(list)
+    for index in range(len(greys)):
+        keys = (hashes[index] + offsets).ravel().tolist()
+        met = np.array(list({each for key in keys if key in buckets for each in buckets[key]}), int)
+        apart = np.bitwise_count(words[met, :1] ^ words[index]).sum(2)
+        least = apart.min(1)
+        for nearest in np.argsort(least, kind="stable")[: min(_MOST_COMPARED, (least <= _MOST_BITS_APART).sum())]:
+            yield index, int(met[nearest]), int(apart[nearest].argmin())
+        for key in keys[:_BANDS]:
+            buckets[key].append(index)
+            del buckets[key][:-_MOST_IN_A_BUCKET]
+
+
+def _hashes(greys: Sequence[Array]) -> Array:
+    """[photos, poses, bands]: the signs of 16 × 16 cosine coefficients, with a block of 4 × 4 in each band."""
+    low = np.array([_COSINES @ grey @ _COSINES.T for grey in greys]).reshape(-1, 16, 16)
+    poses = []
+    for transposed, down, across in _POSES:  # Mirroring a photo turns the sign of its odd frequencies.
+        signs = np.outer(down**_FREQUENCIES, across**_FREQUENCIES).astype(np.float32)
+        bits = (low.mT if transposed else low) * signs > 0
+        poses.append(np.packbits(bits.reshape(-1, 4, 4, 4, 4).swapaxes(2, 3).reshape(-1, 256), axis=1))
+    return np.stack(poses, 1).view(np.uint16)
+
+
+def _posed(grey: Array, pose: int) -> Array:
+    transposed, down, across = _POSES[pose]
+    return (grey.T if transposed else grey)[::down, ::across]
 
 
 def _ssim(first: Array, second: Array) -> float:
-    """Over the windows that hold detail: a plain backdrop would make all leaves on it look alike."""
-    a, b = first.astype(np.float32), second.astype(np.float32)
+    """What nine in ten of the windows with detail reach: a plain backdrop would make all leaves on it look alike."""
+    # The blur hides how a copy was resampled.
+    a, b = (cv2.GaussianBlur(grey.astype(np.float32, "C"), (0, 0), 0.8) for grey in (first, second))
     mean_a, mean_b, aa, bb, ab = (cv2.blur(each, (5, 5)) for each in (a, b, a * a, b * b, a * b))
     variances = aa - mean_a**2 + bb - mean_b**2
     light = (2 * mean_a * mean_b + 6.5) / (mean_a**2 + mean_b**2 + 6.5)

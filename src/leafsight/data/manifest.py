@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import yaml
-
 from leafsight.core.errors import InputError, suggest
-from leafsight.core.files import read_text
 from leafsight.core.records import Classes, name_key
+from leafsight.data.readers.locating import tails
+from leafsight.data.readers.parsing import parse_yaml
+from leafsight.data.readers.sources import COLLECTIONS, TABLES
+from leafsight.data.roles import ROLES, role_named
 
-ROLES = ("train", "val", "healthy", "select", "test")
-_KEYS = (*ROLES, "names", "healthy_names", "farms")
+_PATHS = (*ROLES, "farms")
+_KEYS = (*_PATHS, "names", "healthy_names")
+_ROBOFLOW_SPLITS = ("valid/images", "test/images")  # It lists them even when it has made none.
 _NOTHING = ("", "~", "null")
 
 
@@ -21,59 +23,58 @@ class Manifest:
     file: Path
     classes: Classes
     sources: dict[str, list[Path]]  # For each role, and for `farms`.
+    numbered: bool = True  # The classes' numbers are the user's own.
 
 
-def read_manifest(path: Path) -> Manifest:
-    file = _locate(path)
+def read_manifest(file: Path) -> Manifest:
     entries, places = _parse(file)
+    for key in [key for key in entries if key.isalpha()]:  # CVAT writes `Train` and `Validation`.
+        if (role := role_named(key)) and role not in entries:
+            entries[role], places[role] = entries.pop(key), places[key]
+    if "kpt_shape" in entries:
+        raise InputError(f"{places['kpt_shape']}: these labels are key points. Export boxes or polygons.")
     for key in entries:
         if key not in _KEYS and (meant := get_close_matches(key.lower(), _KEYS, 1, 0.74)) and meant[0] not in entries:
             raise InputError(f"{places[key]}: unknown key '{key}'. Did you mean '{meant[0]}'?")
     if "names" not in entries:
         raise InputError(f"{file}: no 'names'. List the classes, as in names: [rust, blight].")
-    classes = Classes(_names(entries["names"], places["names"]), tuple(_listed(entries.get("healthy_names", []))))
+    listed = {key: _listed(entries[key], places[key]) for key in (*_PATHS, "healthy_names", "path") if key in entries}
+    classes = Classes(_names(entries["names"], places["names"]), tuple(listed.get("healthy_names", ())))
     for name in classes.healthy_names:
         if classes.index(name) is None:
             raise InputError(f"{places['healthy_names']}: '{name}' is not in names. {suggest(name, classes.names)}")
     if not classes.diseases:
         raise InputError(f"{places['names']}: every class is healthy. Name at least one disease.")
     if entries.get("nc", str(len(classes.names))) != str(len(classes.names)):
-        raise InputError(f"{places['nc']}: nc is {entries['nc']}, but names has {len(classes.names)}. Make them agree.")
-    # YOLO's `path` is often relative to a folder of its own, and Roboflow starts each entry with "../".
-    roots = [file.parent / Path(str(entries.get("path", "."))).expanduser(), file.parent]
-    sources = {
-        key: [_find(entry, roots, f"{places[key]}: {key}") for entry in _listed(entries[key])]
-        for key in (*ROLES, "farms")
-        if key in entries
-    }
+        stated = ", ".join(_listed(entries["nc"], places["nc"]))
+        raise InputError(f"{places['nc']}: nc is {stated}, but names has {len(classes.names)}. Make them agree.")
+    # YOLO's `path` is often relative to a folder of its own.
+    roots = [*(file.parent / _expanded(root) for root in listed.get("path", ())), file.parent]
+    sources: dict[str, list[Path]] = {}
+    for key, entry in [(each, entry) for each in _PATHS for entry in listed.get(each, ())]:
+        if found := _find(entry, roots, "roboflow" in entries):
+            sources.setdefault(key, []).append(found)
+        elif not ("roboflow" in entries and key in ("val", "test") and entry.endswith(_ROBOFLOW_SPLITS)):
+            raise InputError(
+                f"{places[key]}: {key}: {roots[0] / _expanded(entry)} does not exist. "
+                "Correct the path; it starts from the data.yaml's folder."
+            )
     return Manifest(file, classes, sources)
 
 
-def manifest_in(folder: Path) -> Path | None:
-    files = [folder / name for name in ("data.yaml", "data.yml", "dataset.yaml")]
-    return next((file for file in files if file.is_file()), None)
-
-
-def _locate(path: Path) -> Path:
-    if path.is_file():
-        return path
-    if not path.is_dir():
+def manifest_file(path: Path) -> Path | None:
+    """The data.yaml that `path` is or holds."""
+    if not path.exists():
         raise InputError(f"{path}: no such file or folder. Give a data.yaml, or the folder that holds it.")
-    if file := manifest_in(path):
-        return file
-    raise InputError(f"{path}: no data.yaml here. Write one that has 'names' and 'train', or give its path.")
+    if path.suffix.lower() in (".zip", ".gz", ".tar", ".7z", ".rar") and path.is_file():
+        raise InputError(f"{path}: an archive. Unpack it, and give the folder.")
+    if path.is_file():
+        return None if path.suffix.lower() in (*TABLES, *COLLECTIONS) else path
+    return next((file for name in ("data.yaml", "data.yml", "dataset.yaml") if (file := path / name).is_file()), None)
 
 
 def _parse(file: Path) -> tuple[dict[str, Any], dict[str, str]]:
-    text = read_text(file)
-    try:
-        # The base loader keeps every scalar as text, so classes named `no` or `1` stay what they are.
-        entries, root = yaml.load(text, yaml.BaseLoader), yaml.compose(text, yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{file}:{line}: not valid YAML ({error.problem}). Mend that line.") from None
-    except (yaml.YAMLError, RecursionError):
-        raise InputError(f"{file}: not valid YAML. Save it as plain UTF-8 text.") from None
+    entries, root = parse_yaml(file)
     if root is None or not isinstance(entries, dict):
         raise InputError(f"{file}: expected keys such as 'names' and 'train', one a line.")
     places: dict[str, str] = {}
@@ -85,8 +86,11 @@ def _parse(file: Path) -> tuple[dict[str, Any], dict[str, str]]:
     return {key: value for key, value in entries.items() if value and value not in _NOTHING}, places
 
 
-def _listed(value: Any) -> list[str]:
-    return [str(item) for item in value] if isinstance(value, list) else [str(value)]
+def _listed(value: Any, place: str) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) and item for item in items):
+        raise InputError(f"{place}: expected one value, or a plain list of them, as in [farm_a, farm_b].")
+    return items
 
 
 def _names(value: Any, place: str) -> tuple[str, ...]:
@@ -101,12 +105,14 @@ def _names(value: Any, place: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in value)
 
 
-def _find(entry: str, roots: list[Path], place: str) -> Path:
-    written = entry.replace("\\", "/")
-    candidates = [root / Path(form).expanduser() for form in (written, written.removeprefix("../")) for root in roots]
-    for candidate in candidates:
-        if candidate.exists():
-            return candidate
-    raise InputError(
-        f"{place}: {candidates[0]} does not exist. Correct the path; it starts from the data.yaml's folder."
-    )
+def _expanded(entry: str) -> Path:
+    written = Path(entry.replace("\\", "/"))
+    return written.expanduser() if written.parts[:1] == ("~",) else written
+
+
+def _find(entry: str, roots: list[Path], from_roboflow: bool) -> Path | None:
+    """Roboflow starts each entry with "../" or its project's name, and an absolute path may be another machine's."""
+    forms = [entry, entry.replace("\\", "/").removeprefix("../")]
+    if from_roboflow or PureWindowsPath(entry).root:
+        forms += tails(entry.rstrip("/\\"))[:-1]  # Never the last name alone: every split has an `images`.
+    return next((path for form in forms for root in roots if (path := root / _expanded(form)).exists()), None)

@@ -1,45 +1,108 @@
-"""Decoded photos in memory, up to a budget."""
+"""Resized photos: in memory up to a budget and, if they are large, as compressed copies on disk."""
 
+import io
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from PIL import Image
 
 from leafsight.core.boxes import Array
+from leafsight.core.console import progress_bar
 from leafsight.core.errors import InputError, PhotoError
 from leafsight.core.records import Photo
+from leafsight.data.copy_store import CopyStore
+from leafsight.data.index import DECODER, file_digest
 from leafsight.runtime.photos import fitted, read_photo
+
+_LARGE_PIXELS = 1_000_000
+_EXACT, _LOSSY = "PNG", "JPEG"
+# Colour at full resolution: a lesion may be a few pixels of it.
+_OPTIONS: dict[str, dict[str, Any]] = {_EXACT: {"compress_level": 1}, _LOSSY: {"quality": 90, "subsampling": 0}}
 
 
 class PhotoCache:
-    """Photos past the budget are decoded at each use: under random access, eviction would gain nothing."""
+    """What a photo reads as depends on neither budget, nor on what is cached already.
 
-    def __init__(self, budget_gb: float) -> None:
-        self.budget = int(budget_gb * 1e9)
-        self.pixels: dict[tuple[str, int], Array] = {}
+    `read` gives the very pixels that `diagnose` sees. `read_for_training` passes large photos through a JPEG copy,
+    which is several times smaller and quicker to decode. Photos past the memory's budget are decoded at each use:
+    under random access, eviction would gain nothing.
+    """
 
-    @property
-    def used(self) -> int:
-        return sum(pixels.nbytes for pixels in self.pixels.values())
+    def __init__(self, budget_gb: float, copies: CopyStore | None = None) -> None:
+        self.budget, self.copies = int(budget_gb * 1e9), copies
+        self.pixels: dict[str, Array] = {}
 
-    def hold(self, photos: Sequence[Photo], long_side: int) -> None:
-        """Keep these photos, and no others. Done before loaders fork, so that they share one copy."""
-        wanted, room = {}, self.budget
-        for photo in photos:
+    def hold(self, photos: Sequence[Photo], long_side: int, scored: Sequence[Photo] = ()) -> None:
+        """Get ready to train on `photos` and to score on `scored`. Done before loaders fork, so that they share it."""
+        uses = [(photo, _LOSSY) for photo in photos] + [(photo, _EXACT) for photo in scored]
+        wanted = {_name(photo, long_side, kind): (photo, kind) for photo, kind in uses}
+        held, room = set(), self.budget
+        for name, (photo, _) in wanted.items():
             width, height = fitted(photo.width, photo.height, long_side)
-            if (photo.digest, long_side) not in wanted and 3 * width * height <= room:
-                wanted[photo.digest, long_side] = photo
+            if 3 * width * height <= room:
+                held.add(name)
                 room -= 3 * width * height
-        self.pixels = {key: pixels for key, pixels in self.pixels.items() if key in wanted}
-        self.pixels = dict(zip(wanted, self.read_all(list(wanted.values()), long_side), strict=True))
+        self.pixels = {name: pixels for name, pixels in self.pixels.items() if name in held}
+        copied = {name for name in wanted if self.copies and self.copies.keep(name)}
+
+        def prepare(name: str) -> None:
+            photo, kind = wanted[name]
+            if name in held:
+                self.pixels[name] = self._read(photo, long_side, kind)
+            elif self.copies and not self.copies.full and name not in copied and _is_large(photo, long_side):
+                self._read(photo, long_side, kind)
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool, progress_bar() as bar:
+            list(bar.track(pool.map(prepare, wanted), len(wanted), description="Resizing photos"))
 
     def read(self, photo: Photo, long_side: int) -> Array:
-        if (pixels := self.pixels.get((photo.digest, long_side))) is not None:
-            return pixels
-        try:
-            return read_photo(photo.path, long_side).pixels
-        except PhotoError as error:
-            raise InputError(f"{photo.path}: {error}. It changed during the run; run the command again.") from None
+        return self._read(photo, long_side, _EXACT)
 
     def read_all(self, photos: Sequence[Photo], long_side: int) -> list[Array]:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             return list(pool.map(lambda photo: self.read(photo, long_side), photos))
+
+    def read_for_training(self, photo: Photo, long_side: int) -> Array:
+        return self._read(photo, long_side, _LOSSY)
+
+    def _read(self, photo: Photo, long_side: int, kind: str) -> Array:
+        name = _name(photo, long_side, kind)
+        if (pixels := self.pixels.get(name)) is not None:
+            return pixels
+        if not _is_large(photo, long_side):
+            return _original(photo, long_side)
+        if self.copies and (content := self.copies.get(name)):
+            with suppress(OSError):  # A copy that a crash cut short is made again.
+                return _decoded(content, kind)
+        pixels, store = _original(photo, long_side), self.copies if self.copies and not self.copies.full else None
+        if kind == _EXACT and not store:
+            return pixels
+        Image.fromarray(pixels).save(buffer := io.BytesIO(), kind, **_OPTIONS[kind])
+        if store:
+            if file_digest(photo.path) != photo.digest:  # Later runs would take this copy for the photo as it was.
+                raise InputError(f"{photo.path}: it changed during the run; run the command again.")
+            store.put(name, buffer.getvalue())
+        return pixels if kind == _EXACT else _decoded(buffer.getvalue(), kind)
+
+
+def _is_large(photo: Photo, long_side: int) -> bool:
+    return photo.width * photo.height > _LARGE_PIXELS and max(photo.width, photo.height) >= 2 * long_side
+
+
+def _name(photo: Photo, long_side: int, kind: str) -> str:
+    return f"{photo.digest}-{long_side}-{DECODER}.{kind if _is_large(photo, long_side) else _EXACT}".lower()
+
+
+def _original(photo: Photo, long_side: int) -> Array:
+    try:
+        return read_photo(photo.path, long_side).pixels
+    except PhotoError as error:
+        raise InputError(f"{photo.path}: {error}. It changed during the run; run the command again.") from None
+
+
+def _decoded(content: bytes, kind: str) -> Array:
+    return np.asarray(Image.open(io.BytesIO(content), formats=[kind]))

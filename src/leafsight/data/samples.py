@@ -14,6 +14,7 @@ from leafsight.core.settings import AugmentSettings
 from leafsight.data import augment
 from leafsight.data.augment import Scene
 from leafsight.data.photo_cache import PhotoCache
+from leafsight.data.preparation import Variant
 from leafsight.runtime.photos import resize
 
 _HEALTHY_GRAFTS = 0.3
@@ -46,6 +47,12 @@ class Samples:
 
     def _generator(self, key: Key) -> Generator:
         return np.random.default_rng([self.seed, key[0], key[1] + 1])
+
+    def _scene(self, index: int) -> Scene:
+        photo = self.photos[index]
+        pixels = self.cache.read_for_training(photo, self.image_size)
+        scene = Scene(pixels, (photo.boxes or Boxes.of()).scaled(pixels.shape[1], pixels.shape[0]))
+        return augment.vary(scene, np.random.default_rng(photo.seed)) if isinstance(photo, Variant) else scene
 
     def _flipped(self, scene: Scene, rng: Generator) -> Scene:
         return augment.flip(
@@ -84,11 +91,6 @@ class BoxedSamples(Samples):
             scene = augment.paste(scene, self._scene(donors[rng.integers(len(donors))]), rng)
         return self._flipped(scene, rng)
 
-    def _scene(self, index: int) -> Scene:
-        photo = self.photos[index]
-        pixels = self.cache.read(photo, self.image_size)
-        return Scene(pixels, (photo.boxes or Boxes.of()).scaled(pixels.shape[1], pixels.shape[0]))
-
     def _draw(self, rng: Generator) -> int:
         return int(np.searchsorted(self._cumulative, rng.random()))
 
@@ -110,6 +112,6 @@ class WholeSamples(Samples):
 
     def __getitem__(self, key: Key) -> tuple[Array, str]:
         rng, photo = self._generator(key), self.photos[key[2]]
-        scene = self._flipped(Scene(resize(self.cache.read(photo, self.image_size), self.canvas), Boxes.of()), rng)
+        scene = self._flipped(Scene(resize(self._scene(key[2]).pixels, self.canvas), Boxes.of()), rng)
         scene = augment.warp(scene, augment.random_view(scene.size / 2, self.canvas, self.settings, rng), self.canvas)
         return augment.recolour(scene.pixels, self.settings, rng), photo.label

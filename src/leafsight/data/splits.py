@@ -1,20 +1,30 @@
 """Holding photos out, with each farm and each set of copies on one side."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from leafsight.core.records import Photo
+from leafsight.data.duplicates import Copies, Groups
 
 LEAST_FARMS = 4
 
 
-def units(photos: Sequence[Photo], copies: Mapping[str, int], by_farm: bool) -> list[list[Photo]]:
+def split(photos: Sequence[Photo], share: float, copies: Copies) -> tuple[list[Photo], list[Photo]]:
+    """The photos that stay, and those held out: whole farms, where there are enough to spare some."""
+    by_farm = len({photo.farm for photo in photos} - {None}) >= LEAST_FARMS
+    kept, held = hold_out(units(photos, copies, by_farm), share)
+    return (kept, held) if held else hold_out(units(photos, copies, by_farm=False), share)
+
+
+def units(photos: Sequence[Photo], copies: Copies, by_farm: bool) -> list[list[Photo]]:
     """The sets of photos that must stay together, in an order that depends on their content alone."""
-    farm_of = {copies[photo.digest]: photo.farm for photo in photos if by_farm and photo.farm}
+    groups = Groups()
+    for photo in photos:
+        if by_farm and photo.farm:
+            groups.join(copies[photo.digest], ("farm", photo.farm))
     members = defaultdict(list)
     for photo in photos:
-        group = copies[photo.digest]
-        members[farm_of.get(group, group)].append(photo)
+        members[groups.of(copies[photo.digest])].append(photo)
     return sorted(members.values(), key=lambda unit: min(photo.digest for photo in unit))
 
 

@@ -5,3 +5,9 @@ batch_size: auto
 workers: auto # Loader processes.
 cache_gb: 4 # Decoded photos kept in memory.
 demo_photos: 240 # Boxed training photos in the demo.
+disk_cache_gb: 20 # Resized copies of large photos, under cache_dir. 0 keeps none.
+drop_duplicates: false # Learn from one photo of each set of near copies.
+rare_fold: 1 # A rare disease's training photos count this many times, turned and altered.
+rare_below: 0.25 # Rare: with less than this share of the commonest disease's photos.
+val_share: auto # Split off train when there is no val, and off healthy. auto: 0.15, or 0.3 if select is half of it.
+test_share: 0.0 # Split off train and healthy when there is no test.

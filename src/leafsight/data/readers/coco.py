@@ -1,46 +1,52 @@
 """COCO JSON: one file for many photos, with left, top, width and height in pixels."""
 
-from pathlib import Path, PureWindowsPath
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from leafsight.core.boxes import Boxes
 from leafsight.core.errors import InputError
-from leafsight.core.files import find_file, read_json
-from leafsight.core.records import Classes
-from leafsight.data.readers.annotation import Annotation, checked_box, class_index, number
+from leafsight.data.readers.label import Fault, Label, Shape, box_around, caught, checked_box, frame_of, number
+from leafsight.data.readers.locating import locate, tails
+
+_WANTED = "not COCO JSON, which has images, categories, and annotations with a bbox of 4 numbers"
 
 
-def read_coco(file: Path, folders: list[Path], classes: Classes) -> list[Annotation]:
+def read_coco(content: Any, file: Path, folders: Sequence[Path]) -> Iterator[Label | Fault]:
     """`folders` are where the photos may be."""
-    content = read_json(file)
     try:
         names = {str(category["id"]): str(category["name"]) for category in content["categories"]}
-        boxes: dict[str, list[tuple[list[float], int]]] = {str(image["id"]): [] for image in content["images"]}
-        if len(boxes) < len(content["images"]):
+        items: dict[str, list[Any]] = {str(image["id"]): [] for image in content["images"]}
+        if len(items) < len(content["images"]):
             raise InputError(f"{file}: two images share an id. Give each its own.")
         for position, item in enumerate(content["annotations"]):
             place = f"{file}: annotation {item.get('id', position)}"
-            image, category = str(item["image_id"]), str(item["category_id"])
-            if image not in boxes or category not in names:
-                raise InputError(f"{place}: image {image} or category {category} is not listed. Add it or remove this.")
-            left, top, width, height = (number(value, place) for value in item["bbox"])
-            box = checked_box(left, top, left + width, top + height, place)
-            boxes[image].append((box, class_index(names[category], classes, place)))
-        return [_annotation(file, image, folders, boxes[str(image["id"])]) for image in content["images"]]
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(
-            f"{file}: not COCO JSON ({error!r}). It needs images, categories, and annotations with a bbox of 4 numbers."
-        ) from None
+            if (image := str(item["image_id"])) in items:
+                items[image].append((item, place))
+            else:
+                yield Fault("broken_label", file, f"{place}: image {image} is not listed. Add it or remove this.")
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{file}: {_WANTED} ({error!r}).") from None
+
+    def label(image: Any, place: str) -> Label | Fault:
+        photo = locate(tails(image["file_name"]), folders, file, place)
+        if isinstance(photo, Fault):
+            return photo
+        shapes = [_shape(item, names, where) for item, where in items[str(image["id"])]]
+        frame = frame_of(image.get("width"), image.get("height"), place)
+        return Label(photo, file, place, shapes, in_pixels=True, frame=frame)
+
+    for each in content["images"]:
+        place = f"{file}: image {each['id']}"
+        yield caught(file, place, _WANTED, partial(label, each, place))
 
 
-def _annotation(
-    file: Path, image: dict[str, Any], folders: list[Path], boxes: list[tuple[list[float], int]]
-) -> Annotation:
-    name = image["file_name"]
-    place = f"{file}: image {image['id']}"
-    photo = find_file(folders, name) or find_file(folders, PureWindowsPath(name).name)
-    if photo is None:
-        raise InputError(f"{place}: {name} is not in {folders[0]}. Put the photo there, or correct its file_name.")
-    width, height = (number(image.get(side) or 0, place) for side in ("width", "height"))
-    labels = Boxes.of([box for box, _ in boxes], [kind for _, kind in boxes])
-    return Annotation(photo, labels, in_pixels=True, frame=(width, height) if width * height else None, place=place)
+def _shape(item: Any, names: dict[str, str], place: str) -> Shape:
+    if (category := str(item["category_id"])) not in names:
+        raise InputError(f"{place}: category {category} is not listed. Add it or remove this.")
+    if not item.get("bbox") and item.get("segmentation"):
+        box = box_around([number(value, place) for polygon in item["segmentation"] for value in polygon])
+    else:
+        left, top, width, height = (number(value, place) for value in item["bbox"])
+        box = checked_box(left, top, left + width, top + height, place)
+    return Shape(names[category], box, place)

@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from leafsight.core.errors import InputError
-from leafsight.core.files import find_file, read_text
+from leafsight.core.files import read_text
 from leafsight.core.records import name_key
+from leafsight.data.readers.label import Fault
+from leafsight.data.readers.locating import locate
+from leafsight.data.readers.parsing import COLLECTION_MB, within
 
 _HEADINGS = {
     "photo": ("photo", "image", "file", "filename", "file_name", "path"),
@@ -22,9 +25,9 @@ class Row(NamedTuple):
     place: str
 
 
-def read_table(file: Path, column: str) -> list[Row]:
+def read_table(file: Path, column: str) -> list[Row | Fault]:
     """The header row settles the delimiter. Photos' paths start from the file's folder."""
-    text = read_text(file)
+    text = read_text(within(file, COLLECTION_MB))
     try:
         for delimiter in ",;\t|":
             reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -43,12 +46,9 @@ def _position(header: list[str], column: str) -> int | None:
     return next((keys.index(heading) for heading in _HEADINGS[column] if heading in keys), None)
 
 
-def _row(file: Path, cells: list[str], photo: int, value: int, place: str) -> Row:
+def _row(file: Path, cells: list[str], photo: int, value: int, place: str) -> Row | Fault:
     name, text = (cells[index].strip() if index < len(cells) else "" for index in (photo, value))
     if not name or not text:
-        raise InputError(f"{place}: a cell is empty. Fill it in, or remove the row.")
-    if not (path := find_file([file.parent], name)):
-        raise InputError(
-            f"{place}: {file.parent / name} does not exist. Correct the path; it starts from the CSV's folder."
-        )
-    return Row(path, text, place)
+        return Fault("broken_label", file, f"{place}: a cell is empty. Fill it in, or remove the row.")
+    path = locate([name], [file.parent], file, place)
+    return path if isinstance(path, Fault) else Row(path, text, place)

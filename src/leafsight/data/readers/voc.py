@@ -1,32 +1,34 @@
 """Pascal VOC XML: a file a photo, with corners in pixels."""
 
 from pathlib import Path
+from typing import Any
 
 from lxml import etree
 
-from leafsight.core.boxes import Boxes
 from leafsight.core.errors import InputError
-from leafsight.core.records import Classes
-from leafsight.data.readers.annotation import Annotation, checked_box, class_index, number
+from leafsight.data.readers.label import Label, Shape, box_around, checked_box, frame_of, number
+from leafsight.data.readers.parsing import PHOTO_LABEL_MB, parse_xml
 
 
-def read_voc(file: Path, photo: Path, classes: Classes) -> Annotation:
-    try:
-        root = etree.fromstring(file.read_bytes(), etree.XMLParser(resolve_entities=False, remove_comments=True))
-    except etree.XMLSyntaxError as error:
-        raise InputError(f"{file}:{error.lineno}: not valid XML ({error.msg}). Mend it or export it again.") from None
+def read_voc(file: Path, photo: Path) -> Label:
+    root = parse_xml(file, PHOTO_LABEL_MB)
     if etree.QName(root).localname != "annotation":
         raise InputError(f"{file}:{root.sourceline}: not Pascal VOC, which starts with <annotation>. Export it as VOC.")
-    corners, kinds = [], []
-    for item in root.iterfind("{*}object"):
-        place = f"{file}:{item.sourceline}"
-        edges = [item.findtext("{*}bndbox/{*}" + edge) for edge in ("xmin", "ymin", "xmax", "ymax")]
-        name = item.find("{*}name")
-        if name is None or None in edges:
-            raise InputError(f"{place}: an object needs a name, and a bndbox with xmin, ymin, xmax and ymax.")
-        kinds.append(class_index(name.text or "", classes, f"{file}:{name.sourceline}"))
+    frame = frame_of(root.findtext("{*}size/{*}width"), root.findtext("{*}size/{*}height"), f"{file}: size")
+    shapes = [_shape(item, file) for item in root.iterfind("{*}object")]
+    return Label(photo, file, str(file), shapes, in_pixels=True, frame=frame)
+
+
+def _shape(item: Any, file: Path) -> Shape:
+    place, name = f"{file}:{item.sourceline}", item.find("{*}name")
+    edges = [item.findtext("{*}bndbox/{*}" + edge) for edge in ("xmin", "ymin", "xmax", "ymax")]
+    # Polygons have <x1>, <y1>, <x2>, …, or an <x> and a <y> in each <pt>.
+    outline = [each.text for each in item.iterfind("{*}polygon//*") if etree.QName(each).localname[0] in "xy"]
+    if name is None or (None in edges and len(outline) < 6):
+        raise InputError(f"{place}: an object needs a name, and a bndbox with xmin, ymin, xmax and ymax.")
+    if None in edges:
+        box = box_around([number(value, place) for value in outline])
+    else:
         left, top, right, bottom = (number(edge, place) for edge in edges)
-        corners.append(checked_box(left, top, right, bottom, place))
-    width, height = (number(root.findtext("{*}size/{*}" + side) or 0, f"{file}: size") for side in ("width", "height"))
-    frame = (width, height) if width > 0 and height > 0 else None
-    return Annotation(photo, Boxes.of(corners, kinds), in_pixels=True, frame=frame, place=str(file))
+        box = checked_box(left, top, right, bottom, place)
+    return Shape(name.text or "", box, f"{file}:{name.sourceline}")

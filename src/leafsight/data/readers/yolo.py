@@ -2,34 +2,39 @@
 
 from pathlib import Path
 
-from leafsight.core.boxes import Boxes
 from leafsight.core.errors import InputError
 from leafsight.core.files import read_text
-from leafsight.core.records import Classes
-from leafsight.data.readers.annotation import Annotation, checked_box, number
+from leafsight.data.readers.label import ClassList, Label, Shape, box_around, centred_box, number
+from leafsight.data.readers.parsing import PHOTO_LABEL_MB, numbered_lines, within
 
+CLASS_LISTS = ("classes.txt", "_darknet.labels", "obj.names")
 _LARGEST_FRACTION = 1.5
 
 
-def read_yolo(file: Path, photo: Path, classes: Classes) -> Annotation:
-    corners, kinds = [], []
-    for line_number, line in enumerate(read_text(file).splitlines(), 1):
-        if not (fields := line.split()):
-            continue
-        place = f"{file}:{line_number}"
-        if len(fields) < 5 or len(fields) % 2 == 0:
-            raise InputError(f"{place}: {len(fields)} values. Write five, with spaces between: class x y width height.")
-        kind, *values = (number(field, place) for field in fields)
-        if kind not in range(len(classes.names)):
-            raise InputError(
-                f"{place}: unknown class {fields[0]}. Use 0 to {len(classes.names) - 1}, or add the class to names."
-            )
-        if max(map(abs, values)) > _LARGEST_FRACTION:
-            raise InputError(f"{place}: these look like pixels. Divide them by the photo's width and height.")
-        if len(values) == 4:
-            x, y, width, height = values
-            corners.append(checked_box(x - width / 2, y - height / 2, x + width / 2, y + height / 2, place))
-        else:
-            corners.append([min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])])
-        kinds.append(int(kind))
-    return Annotation(photo, Boxes.of(corners, kinds), place=str(file))
+def read_yolo(file: Path, photo: Path, class_list: ClassList | None) -> Label:
+    shapes = [_shape(line.split(), place) for line, place in numbered_lines(file, PHOTO_LABEL_MB)]
+    return Label(photo, file, str(file), shapes, class_list=class_list)
+
+
+def find_class_list(folder: Path) -> ClassList | None:
+    """The nearest one to these labels: LabelImg keeps it among them, and Label Studio and CVAT above them."""
+    parts = folder.absolute().parts
+    below_labels = parts[::-1].index("labels") if "labels" in parts else 0
+    for above in (folder, *folder.absolute().parents[: below_labels + 1]):
+        for file in (above / name for name in CLASS_LISTS):
+            if file.is_file():
+                lines = read_text(within(file, PHOTO_LABEL_MB)).strip().splitlines()
+                return ClassList(file, tuple(line.strip() for line in lines))
+    return None
+
+
+def _shape(fields: list[str], place: str) -> Shape:
+    if len(fields) < 5 or len(fields) % 2 == 0:
+        raise InputError(f"{place}: {len(fields)} values. Write five, with spaces between: class x y width height.")
+    kind, *values = (number(field, place) for field in fields)
+    if kind < 0 or not kind.is_integer():
+        raise InputError(f"{place}: unknown class {fields[0]}. Classes are whole numbers from 0.")
+    if max(map(abs, values)) > _LARGEST_FRACTION:
+        raise InputError(f"{place}: these look like pixels. Divide them by the photo's width and height.")
+    x, y, width, height = values[:4]
+    return Shape(int(kind), centred_box(x, y, width, height, place) if len(values) == 4 else box_around(values), place)

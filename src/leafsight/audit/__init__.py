@@ -1,0 +1,1 @@
+"""`leafsight audit`: what a dataset holds, and what is wrong with it."""

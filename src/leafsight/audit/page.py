@@ -1,0 +1,96 @@
+"""`audit.html`: one file, with its pictures inside and no script."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from leafsight.audit.findings import TINY_PIXELS, Findings, Roles, box_sides
+from leafsight.audit.wording import SUSPICIONS, grids, suspected, topics, verdict
+from leafsight.core.boxes import Boxes
+from leafsight.core.errors import PhotoError
+from leafsight.core.records import Classes, Photo
+from leafsight.report.pictures import SMALL, draw_findings
+from leafsight.runtime.model import Finding
+from leafsight.runtime.photos import read_photo
+
+_MOST_PICTURES = 12  # Of a topic.
+_MOST_LISTED = 100
+_MOST_OF_A_SET = 3
+_EXAMPLES = 24
+
+
+class Shot(NamedTuple):
+    address: str
+    caption: str
+    file: str
+
+
+def render_page(findings: Findings, roles: Roles, classes: Classes) -> str:
+    photos = {str(photo.path): photo for role in roles.values() for photo in role}
+
+    def shots(file: str, caption: str, labels: Boxes | None = None, found: Sequence[Finding] = ()) -> Iterator[Shot]:
+        with suppress(PhotoError):  # It has changed since it was checked.
+            yield Shot(_picture(photos[file], labels, found, classes), caption, _short(file))
+
+    def copies(key: str, wanted: bool) -> list[list[Shot]]:
+        groups = [group["photos"][:_MOST_OF_A_SET] for group in findings["duplicates"] if group[key] == wanted]
+        return [
+            [shot for each in group for shot in shots(each["file"], f"{each['role']}: {each['class']}")]
+            for group in groups[: _MOST_PICTURES // 2]
+        ]
+
+    def suspect(each: Findings) -> list[Shot]:
+        caption = f"{each['class']}; the model says {each['model_says']}, {each['confidence']:.2f}"
+        found = [Finding(**box) for box in each["model_boxes"]]
+        return list(shots(each["file"], caption, photos[each["file"]].boxes, found))
+
+    def tiny(file: str) -> list[Shot]:
+        small = box_sides(photos[file], sizes["image_size"]) < TINY_PIXELS
+        return list(shots(file, photos[file].label, (photos[file].boxes or Boxes.of())[small]))
+
+    sizes = findings["box_sizes"] or {}
+    pictures = {
+        "across": copies("across_a_split", True),
+        "differ": copies("classes_differ", True),
+        "within": copies("across_a_split", False),
+        "tiny": [tiny(file) for file in sizes.get("photos_with_tiny_boxes", [])[: _MOST_PICTURES // 2]],
+        **{kind: [suspect(each) for each in suspected(findings, kind)[:_MOST_PICTURES]] for kind in SUSPICIONS},
+    }
+    examples = [list(shots(str(p.path), f"{role}: {p.label}", p.boxes)) for role, p in _examples(roles)]
+    environment = Environment(
+        loader=PackageLoader("leafsight.audit", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    return environment.get_template("page.html.j2").render(
+        findings=findings,
+        verdict=verdict(findings),
+        topics=topics(findings),
+        grids=grids(findings),
+        pictures=pictures,
+        examples=examples,
+        suspicions=SUSPICIONS,
+        most_listed=_MOST_LISTED,
+        tiny_pixels=TINY_PIXELS,
+    )
+
+
+def _examples(roles: Roles) -> list[tuple[str, Photo]]:
+    """One of each class in each role: boxes that are off for a whole export show here at a glance."""
+    first = {(role, photo.label): photo for role, photos in roles.items() for photo in reversed(photos)}
+    keys = [key for role in roles for key in sorted(first) if key[0] == role]
+    return [(key[0], first[key]) for key in keys[:_EXAMPLES]]
+
+
+def _short(file: str) -> str:
+    return "/".join(Path(file).parts[-2:])
+
+
+def _picture(photo: Photo, labels: Boxes | None, found: Sequence[Finding], classes: Classes) -> str:
+    nameless = [Finding("", 1, tuple(box)) for box in (labels or Boxes.of()).scaled(photo.width, photo.height).xyxy]
+    diseases = list(dict.fromkeys([*classes.diseases, *(box.name for box in found)]))
+    draw_findings(read_photo(photo.path, SMALL), [*found, *nameless], diseases).save(jpeg := io.BytesIO(), "JPEG")
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"

@@ -1,0 +1,67 @@
+"""A folder of files with a bounded size, that processes share."""
+
+import os
+import threading
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+_CLAIM = 0.05  # The share of the budget that a process may write before it measures the folder again.
+
+
+class CopyStore:
+    """Files of earlier runs make way, the longest unused first.
+
+    This run's own never do: epochs come round to every photo, so each file would be gone before its next use.
+    """
+
+    def __init__(self, folder: Path, budget_gb: float) -> None:
+        self.folder, self.budget = folder, int(budget_gb * 1e9)
+        self.full = not self.budget
+        self._opened, self._room, self._lock = time.time_ns(), 0, threading.Lock()
+
+    def keep(self, name: str) -> bool:
+        """Mark a file as in use, if it is there."""
+        try:
+            os.utime(self.folder / name, ns=(time.time_ns(),) * 2)
+        except OSError:
+            return False
+        return True
+
+    def get(self, name: str) -> bytes | None:
+        self.keep(name)
+        try:
+            return (self.folder / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def put(self, name: str, content: bytes) -> None:
+        if self.full:
+            return
+        with self._lock:
+            if len(content) > self._room:
+                self._room = self._claim(max(len(content), int(_CLAIM * self.budget)))
+            if len(content) > self._room:
+                self.full = True
+                return
+            self._room -= len(content)
+            draft = self.folder / f"{uuid.uuid4().hex}.part"
+            draft.write_bytes(content)
+            with suppress(FileNotFoundError):  # A run that started a moment ago took the draft for an old file.
+                draft.replace(self.folder / name)
+            self.keep(name)
+
+    def _claim(self, wanted: int) -> int:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        files = []
+        for entry in os.scandir(self.folder):
+            with suppress(FileNotFoundError):  # Another run has just removed it.
+                files.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.name))
+        free = self.budget - sum(size for _, size, _ in files)
+        for last_used, size, name in sorted(files):
+            if free >= wanted or last_used >= self._opened:
+                break
+            (self.folder / name).unlink(missing_ok=True)
+            free += size
+        return min(free, wanted)
