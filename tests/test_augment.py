@@ -41,6 +41,45 @@ def test_flips(seed, horizontal, vertical):
     assert_boxes_cover_the_marks(augment.flip(marked_scene(np.random.default_rng(seed)), horizontal, vertical))
 
 
+@given(seeds, st.integers(0, 3))
+def test_quarter_turns(seed, quarters):
+    scene = marked_scene(np.random.default_rng(seed))
+    turned = augment.turn(scene, quarters)
+    np.testing.assert_array_equal(turned.pixels, np.rot90(scene.pixels, -quarters))
+    assert_boxes_cover_the_marks(turned)
+
+
+@given(seeds)
+def test_the_variants_of_rare_photos(seed):
+    rng = np.random.default_rng(seed)
+    assert_boxes_cover_the_marks(augment.vary(marked_scene(rng), rng), slack=1)
+
+
+@given(seeds)
+def test_mixup(seed):
+    rng = np.random.default_rng(seed)
+    first = marked_scene(rng)
+    mixed = augment.mixup(first, augment.flip(first, True, True), rng)
+    assert_boxes_cover_the_marks(mixed._replace(pixels=(mixed.pixels > 0) * np.uint8(255)))
+
+
+@given(seeds)
+def test_a_graft_changes_pixels_inside_its_boxes_only(seed):
+    rng = np.random.default_rng(seed)
+    scene, donor = marked_scene(rng), marked_scene(rng)
+    speckled = donor._replace(pixels=rng.integers(0, 256, donor.pixels.shape, np.uint8))
+    grafted = augment.graft(scene, speckled, rng)
+    np.testing.assert_array_equal(grafted.boxes.xyxy, scene.boxes.xyxy)
+    assert not grafted.pixels[scene.pixels[..., 0] == 0].any()
+
+
+@given(seeds)
+def test_colour_and_blur_move_nothing(seed):
+    rng = np.random.default_rng(seed)
+    scene, settings = marked_scene(rng), SETTINGS.model_copy(update={"blur": 0.5, "saturation": 0.05, "value": 0.1})
+    assert_boxes_cover_the_marks(scene._replace(pixels=augment.recolour(scene.pixels, settings, rng)), slack=1)
+
+
 @given(seeds)
 def test_mosaic(seed):
     rng = np.random.default_rng(seed)

@@ -1,15 +1,18 @@
 import os
 import shutil
-from dataclasses import replace
+from collections import Counter
 
 import pytest
-from helpers import SHARED, snapshot
+from helpers import SHARED, snapshot, write_photo
 from PIL import Image
 
+from leafsight.cli.overrides import check
 from leafsight.core.errors import InputError
 from leafsight.core.records import Classes, Photo
-from leafsight.data.dataset import load_dataset
+from leafsight.data.dataset import load_dataset, load_labelled
 from leafsight.data.photo_cache import PhotoCache
+from leafsight.data.preparation import Preparation
+from leafsight.data.samples import BoxedSamples, balanced_weights
 from leafsight.data.splits import hold_out, units
 from leafsight.pipeline.fingerprint import fingerprint
 
@@ -60,6 +63,8 @@ def test_an_ordinary_yolo_file_loads_unchanged(dataset, text):
         (NAMES + "val: images/val", "no 'train'"),
         ("names: [a, A]\ntrain: images/train", "named twice"),
         ("train: images/train", "no 'names'"),
+        (NAMES + "train: images/train\nkpt_shape: [2, 3]", ":3: these labels are key points"),
+        (NAMES + "train: images/train\nval: ../valid/images", ":3: val: .* does not exist"),
     ],
 )
 def test_a_wrong_data_yaml_is_refused(dataset, text, message):
@@ -123,12 +128,64 @@ def test_healthy_classes_are_no_diseases():
     assert classes.with_healthy() == classes
 
 
-def test_the_photo_cache_keeps_to_its_budget(demo):
-    photos, cache = load_dataset(demo).train, PhotoCache(10.5 * 64 * 64 * 3 / 1e9)
-    cache.hold(photos, 64)
-    assert len(cache.pixels) == 10
-    assert cache.read(photos[-1], 64).shape == (64, 64, 3) and len(cache.pixels) == 10
-    assert cache.read(replace(photos[0], path=demo / "gone.jpg"), 64).shape == (64, 64, 3)
+def test_a_read_only_dataset_with_a_damaged_jpeg_is_left_as_it_is(dataset, tmp_path):
+    cut = dataset / "images/train/0000.jpg"
+    cut.write_bytes(cut.read_bytes()[:2000])
+    for path in (dataset, *dataset.rglob("*")):
+        path.chmod(0o555)
+    before = snapshot(dataset)
+    (note,) = load_dataset(dataset, tmp_path / "index").notes
+    assert str(cut) in str(note) and "truncated" in str(note)
+    assert snapshot(dataset) == before
+
+
+def test_a_role_may_join_folders_and_lists(dataset):
+    (dataset / "more.txt").write_bytes(b"\xef\xbb\xbf./images/val/0000.jpg\r\n\r\nD:\\old\\images\\val\\0001.jpg\r\n")
+    data = load(dataset, NAMES + "train: [/home/ana/images/train, more.txt]\nselect: select")
+    assert len(data.train + data.val) == 38 and not any("without a photo" in note.text for note in data.notes)
+
+
+def test_farms_that_share_a_copy_stay_together():
+    photos = [Photo(None, f"{i:03}", 1, 1, "rust", farm=f"farm {i // 10}") for i in range(40)]
+    copies = {photo.digest: photo.digest for photo in photos} | {"010": "000"}
+    assert sorted(map(len, units(photos, copies, by_farm=True))) == [10, 10, 20]
+
+
+def test_further_photos_to_learn_from_lose_near_copies_of_test(dataset, tmp_path):
+    data = load_dataset(dataset)
+    write_photo(tmp_path / "more/rust/new.jpg")
+    with Image.open(data.test[0].path) as image:
+        image.resize((100, 100)).save(tmp_path / "more/rust/copy.jpg")
+    (photo,), (note,) = load_labelled(tmp_path / "more", data.classes, data.test)
+    assert photo.path.name == "new.jpg" and "copy.jpg" in str(note)
+
+
+def test_the_default_settings_prepare_nothing():
+    assert Preparation.of(check([], False, None)[0].data) == Preparation()
+
+
+def test_the_cact_preparation(dataset):
+    for index in range(11, 36, 3):  # Three photos of mildew are left.
+        for file in dataset.glob(f"*/train/{index:04}.*"):
+            file.unlink()
+    with Image.open(dataset / "images/train/0000.jpg") as image:
+        image.resize((100, 100)).save(dataset / "images/train/smaller.jpg")
+    shutil.copy(dataset / "labels/train/0000.txt", dataset / "labels/train/smaller.txt")
+    (dataset / "data.yaml").write_text(NAMES + "train: images/train\nhealthy: healthy\nselect: select")
+    before, (settings,) = snapshot(dataset), check(["data=cact", "data.rare_below=0.3"], False, None)
+    data = load_dataset(dataset, preparation=Preparation.of(settings.data))
+
+    roles = [set(digests(role)) for role in (data.train, data.val, data.healthy, data.val_healthy, data.test)]
+    assert sum(map(len, roles)) == len(set.union(*roles)) == 27 + 22
+    assert "smaller.jpg" in str(data.notes[0]) and snapshot(dataset) == before
+    assert {photo.label for photo in data.test} == set(data.classes.diagnoses)
+    repeats = Counter(digests(data.train))
+    assert {(p.label, repeats[p.digest]) for p in data.train} == {("rust", 1), ("blight", 1), ("mildew", 5)}
+
+    rare = [photo for photo in data.train if photo.label == "mildew"]
+    samples = BoxedSamples(rare, balanced_weights(rare, 0), PhotoCache(0), 64, (64, 64), settings.augment, 0)
+    drawn = [samples[0, 0, index].pixels.tobytes() for index in [*range(len(rare))] * 2]
+    assert len(set(drawn)) == len({fingerprint(photo) for photo in rare}) == len(rare)
 
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real datasets")

@@ -1,18 +1,27 @@
 import json
+import os
+import re
+import struct
+import zlib
 
 import numpy as np
 import pytest
 from helpers import write_photo
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from leafsight.core.errors import InputError
 from leafsight.core.records import Classes
-from leafsight.data.readers.sources import read_labelled
+from leafsight.data.manifest import read_manifest
 from leafsight.data.reading import PhotoReader
+from leafsight.runtime.photos import read_photo
 
 CLASSES = Classes(("rust", "leaf spot"))
 BOX = [0.25, 0.125, 0.75, 0.5]  # On 96 × 64 pixels: 24, 8, 72, 32.
 YOLO = "1 0.5 0.3125 0.5 0.375\n"
+ENTITIES = "".join(f'<!ENTITY e{level} "{f"&e{level - 1};" * 10}">' for level in range(1, 10))
+LAUGHS = f'<!DOCTYPE a [<!ENTITY e0 "ha">{ENTITIES}]>'
 
 
 def voc(name="leaf spot", box=(24, 8, 72, 32), size=(96, 64)):
@@ -35,7 +44,7 @@ def coco(name="leaf spot", bbox=(24, 8, 48, 24), file_name="a.jpg"):
 
 def read(source):
     reader = PhotoReader(CLASSES)
-    return reader.photos(read_labelled(source, CLASSES), "train"), reader.notes
+    return reader.read({"train": [source]}, ["train"])["train"], reader.notes
 
 
 def lay_out(root, photo, label, text):
@@ -77,11 +86,17 @@ def test_every_format_gives_the_same_box(tmp_path, photo, label, text):
         ("a.xml", voc("rusty"), r"a\.xml:4: unknown class 'rusty'. Did you mean 'rust'"),
         ("a.xml", voc()[:-5], r"a\.xml:4: not valid XML"),
         ("a.xml", voc(box=(24, 8, 720, 320)), "far outside"),
+        ("a.xml", '<!DOCTYPE a [<!ENTITY x SYSTEM "a.jpg">]>' + voc("&x;"), "declares XML entities"),
+        ("a.xml", LAUGHS + voc("&e9;"), "entit"),
+        ("a.xml", "<annotation>" + "<a>" * 300 + "</a>" * 300 + "</annotation>", "depth"),
+        ("x.json", "[" * 200_000, "nested too deeply|not valid JSON"),
+        ("x.json", coco(bbox=(1, 2, 1e300, 4)), "far outside"),
         ("x.json", coco("blight"), "annotation 1: unknown class"),
-        ("x.json", coco(file_name="b.jpg"), r"b\.jpg is not in"),
+        ("x.json", coco(file_name="b.jpg"), r"b\.jpg does not exist"),
         ("x.json", coco(bbox=(1, 2)), "not COCO JSON"),
         ("x.json", "{\n,", r"x\.json:2: not valid JSON"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_a_broken_label_is_refused_by_file_and_line(tmp_path, label, text, message):
     with pytest.raises(InputError, match=message):
@@ -164,3 +179,170 @@ def test_class_folders(tmp_path):
     write_photo(tmp_path / "leafspot/c.jpg", 2)
     with pytest.raises(InputError, match="Did you mean 'leaf spot'"):
         read(tmp_path)
+
+
+def test_copied_metadata_is_passed_over_and_orphans_are_named(tmp_path):
+    lay_out(tmp_path, "images/a.jpg", "labels/a.txt", YOLO)
+    for name in ("labels/._a.txt", "labels/README.txt", "images/Thumbs.db", "images/.DS_Store", "labels/gone.txt"):
+        (tmp_path / name).write_text("x")
+    write_photo(tmp_path / "images/__MACOSX/a.jpg")
+    (_,), (note,) = read(tmp_path / "images")
+    assert note.files == (str(tmp_path / "labels/gone.txt"),)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_named_and_never_waited_for(tmp_path):
+    lay_out(tmp_path, "a.jpg", "a.txt", YOLO)
+    (tmp_path / "b.txt").write_text(YOLO)
+    os.mkfifo(tmp_path / "b.jpg")
+    assert "b.jpg (a broken link, or not a plain file)" in str(read(tmp_path)[1][0])
+
+
+def test_a_label_file_past_the_limit_is_refused_unread(tmp_path):
+    lay_out(tmp_path, "a.jpg", "a.txt", YOLO)
+    os.truncate(tmp_path / "a.txt", 17_000_000)
+    with pytest.raises(InputError, match="the limit for such a file is 16 MB"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x: " + "[" * 10_000, ":1: more than 16 levels"),
+        ("a0: &a0 x\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 10)), "than 32 aliases"),
+        ("names: [a]\nx: &x [b]\ntrain: [*x, *x]", ":3: expected one value"),
+        ("# " + "x" * 1_000_000, "limit for such a file is 1 MB"),
+    ],
+    ids=range(4),
+)
+def test_yaml_past_a_limit_is_refused(tmp_path, text, message):
+    (tmp_path / "data.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_manifest(tmp_path / "data.yaml")
+
+
+@pytest.mark.filterwarnings("ignore:Image size")
+@pytest.mark.parametrize("side", [16_000, 60_000])
+def test_a_photo_past_the_limit_is_named_from_its_header(tmp_path, side):
+    lay_out(tmp_path, "a.png", "a.txt", YOLO)
+    content = (tmp_path / "a.png").read_bytes()
+    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+    (tmp_path / "a.png").write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
+    with pytest.raises(InputError, match="more than 250 megapixels"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "mode"),
+    [
+        *((suffix, "RGB") for suffix in ("jpg", "png", "webp", "tif", "bmp", "heic")),
+        *(("png", mode) for mode in ("L", "LA", "P", "RGBA", "I;16")),
+        *(("tif", mode) for mode in ("CMYK", "I;16", "I;16B")),
+        ("jpg", "L"),
+        ("jpg", "CMYK"),
+    ],
+)
+def test_every_kind_of_photo_gives_the_same_pixels(tmp_path, suffix, mode):
+    grey = np.add.outer(np.arange(64), np.arange(96)).astype(np.uint8)
+    deep = {"I;16": "<u2", "I;16B": ">u2"}.get(mode)
+    image = Image.fromarray((grey.astype(int) * 257).astype(deep)) if deep else Image.fromarray(grey).convert(mode)
+    image.save(tmp_path / f"a.{suffix}")
+    (tmp_path / "a.txt").write_text(YOLO)
+    (photo,), _ = read(tmp_path)
+    np.testing.assert_allclose(read_photo(photo.path).pixels, np.dstack([grey] * 3), atol=6)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_turned_photo_has_the_upright_ones_boxes_and_pixels(tmp_path, suffix, orientation):
+    upright = read_photo(write_photo(tmp_path / "upright.png")).pixels
+    stored = upright[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    exif = Image.Exif()
+    exif[274] = orientation
+    (tmp_path / "in").mkdir()
+    image = Image.fromarray(stored.swapaxes(0, 1) if orientation > 4 else stored)
+    image.save(tmp_path / f"in/a.{suffix}", exif=exif.tobytes(), **({} if suffix == "tif" else {"quality": 98}))
+    (tmp_path / "in/a.xml").write_text(voc())
+    (photo,), _ = read(tmp_path / "in")
+    np.testing.assert_allclose(photo.boxes.xyxy, [BOX], atol=1e-6)
+    assert (photo.width, photo.height) == (96, 64)
+    assert np.abs(read_photo(photo.path, 96).pixels - upright.astype(int)).mean() < 8
+
+
+CVAT = """<annotations><image name="a.jpg" width="96" height="64">{}</image></annotations>"""
+
+
+def task(kind, **value):
+    region = {"type": kind, "original_width": 96, "original_height": 64, "value": {kind: ["leaf spot"], **value}}
+    done = [{"result": [region]}, {"was_cancelled": True, "result": []}]
+    return json.dumps([{"data": {"image": "/data/local-files/?d=field%201/a.jpg"}, "annotations": done}])
+
+
+SHAPES = [
+    ("annotations.xml", CVAT.format('<polygon label="leaf spot" points="24,8;72,12;40,32"/>')),
+    ("annotations.xml", CVAT.format('<box label="leaf spot" xtl="36" ytl="-4" xbr="60" ybr="44" rotation="90"/>')),
+    ("annotations.xml", CVAT.format('<ellipse label="leaf spot" cx="48" cy="20" rx="12" ry="24" rotation="270"/>')),
+    ("annotations.xml", CVAT.format('<mask label="leaf spot" left="24" top="8" width="48" height="24" rle="1"/>')),
+    ("x.json", task("rectanglelabels", x=75, y=12.5, width=25, height=75, rotation=90)),
+    ("x.json", task("polygonlabels", points=[[25, 12.5], [75, 20], [50, 50]])),
+    (
+        "x.json",
+        coco(bbox=[]).replace('"bbox"', '"segmentation": [[24, 8, 30, 9, 40, 20], [72, 32, 60, 9, 50, 9]], "bbox"'),
+    ),
+    (
+        "a.xml",
+        "<annotation><object><name>leaf spot</name><polygon><x1>24</x1><y1>8</y1><x2>72</x2><y2>9</y2>"
+        "<x3>30</x3><y3>32</y3></polygon></object></annotation>",
+    ),
+]
+
+
+@pytest.mark.parametrize(("label", "text"), SHAPES, ids=range(len(SHAPES)))
+def test_other_shapes_become_the_box_around_them(tmp_path, label, text):
+    (photo,), _ = read(lay_out(tmp_path, "a.jpg", label, text))
+    np.testing.assert_allclose(photo.boxes.xyxy, [BOX], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("label", "text", "message"),
+    [
+        ("annotations.xml", CVAT.format('<points label="rust" points="1,2"/>'), "marks no area"),
+        ("annotations.xml", "<annotations><track/></annotations>", "CVAT for images"),
+        ("x.json", task("brushlabels"), "task 1: can't read a 'brushlabels'"),
+        ("x.json", task("rectanglelabels").replace('{"result"', '{"was_cancelled": true, "result"'), "no label"),
+    ],
+)
+def test_what_gives_no_box_never_passes_for_healthy(tmp_path, label, text, message):
+    with pytest.raises(InputError, match=message):
+        read(lay_out(tmp_path, "a.jpg", label, text))
+
+
+@pytest.mark.parametrize(
+    ("label", "text"), [("annotations.xml", CVAT.format('<tag label="Leaf spot"/>')), ("x.json", task("choices"))]
+)
+def test_a_tag_is_the_whole_photos_class(tmp_path, label, text):
+    (photo,), _ = read(lay_out(tmp_path, "a.jpg", label, text))
+    assert (photo.label, photo.boxes) == ("leaf spot", None)
+
+
+SOUND = [*SHAPES, ("a.txt", YOLO), ("a.xml", voc()), ("x.json", coco()), ("x.csv", "photo,label\na.jpg,rust\n")]
+SCRAPS = ["", "-", "null", "[]", "{}", "1e999", '""', "\0", "\n", " ", "true", "é", "9" * 5000, "../", "0"]
+
+
+@pytest.mark.parametrize(("label", "text"), SOUND, ids=range(len(SOUND)))
+def test_a_damaged_file_gives_sound_boxes_or_a_message_that_names_it(tmp_path, label, text):
+    source, pieces = lay_out(tmp_path, "a.jpg", label, text), re.split(r"([\w.]+|\"[^\"]*\")", text)
+    source = source / label if label == "x.csv" else source
+
+    @given(st.integers(0, len(pieces) - 1), st.sampled_from(SCRAPS))
+    def check(position, scrap):
+        (tmp_path / label).write_text("".join([*pieces[:position], scrap, *pieces[position + 1 :]]), "utf-8")
+        try:
+            photos, _ = read(source)
+        except InputError as error:
+            assert str(tmp_path) in str(error)
+        else:
+            boxes = [photo.boxes for photo in photos if photo.boxes]
+            assert photos and all(((b.xyxy >= 0) & (b.xyxy <= 1)).all() and (b.sizes > 0).all() for b in boxes)
+
+    check()
