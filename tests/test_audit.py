@@ -107,6 +107,7 @@ def test_an_audit_needs_no_torch(demo):
         ("rust", "rust", Finding("rust", 0.4, (60, 60, 90, 90)), None),
         ("rust", "rust", Finding("rust", 0.9, (60, 60, 90, 90)), "missing_box"),
         ("rust", "rust", Finding("blight", 0.9, (0, 0, 50, 45)), "box_of_another_class"),
+        ("rust", "blight", Finding("rust", 0.9, (0, 0, 50, 50)), None),
         ("rust", "blight", None, "another_disease"),
         ("rust", "healthy", None, "looks_healthy"),
         ("healthy", "rust", None, "looks_diseased"),

@@ -233,11 +233,17 @@ def test_only_a_data_yaml_may_rename_classes(tmp_path):
 
 def test_what_cannot_be_a_dataset_is_refused(tmp_path):
     pictures(tmp_path, PHOTOS)
-    with pytest.raises(InputError, match=r"no data\.yaml here.*no labels for these photos"):
+    with pytest.raises(InputError, match=r"no labels for these photos.*no data\.yaml"):
         load_dataset(tmp_path)
     yolo(tmp_path, PHOTOS)
     with pytest.raises(InputError, match=r"no classes\.txt and no data\.yaml"):
         load_dataset(tmp_path)
+    pictures(tmp_path / "other/shots", PHOTOS)
+    with pytest.raises(InputError, match="neither boxes nor a folder for each class"):
+        load_dataset(tmp_path / "other")
+    cvat(tmp_path / "cvat", "voc", {}, PHOTOS)
+    with pytest.raises(InputError, match=r"Train\.txt: no photos"):
+        load_dataset(tmp_path / "cvat")
     put(tmp_path / "export.zip", "PK")
     with pytest.raises(InputError, match="Unpack it"):
         load_dataset(tmp_path / "export.zip")

@@ -40,10 +40,11 @@ def _doubt(photo: Photo, answer: Diagnosis, ours: Classes, theirs: Classes) -> t
         return None
     labels = ours.diseased(photo.boxes or Boxes.of()).scaled(photo.width, photo.height)
     names = [theirs.diagnosis_named(ours.names[kind]) for kind in labels.classes]
-    if answer.diagnosis not in (theirs.diagnosis_named(photo.label), *names):
-        healthy_one = "looks_diseased" if photo.label == HEALTHY else "looks_healthy"
-        kind = healthy_one if HEALTHY in (photo.label, answer.diagnosis) else "another_disease"
-        return kind, answer.diagnosis, answer.confidence
+    # A rule that was fitted on other farms can err on the boxed ones, so there the surest box counts as well.
+    opinions = {answer.diagnosis, *(box.name for box in answer.boxes[:1] if names)}
+    if not opinions & {theirs.diagnosis_named(photo.label), *names}:
+        by_answer = "looks_healthy" if answer.diagnosis == HEALTHY else "another_disease"
+        return "looks_diseased" if photo.label == HEALTHY else by_answer, answer.diagnosis, answer.confidence
     for box in answer.boxes if names else ():
         if box.confidence >= _SURE_BOX and box.name in theirs.diseases:
             drawn = np.array([box.xyxy])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from leafsight.core.errors import InputError
@@ -43,9 +44,11 @@ def whole(path: Path) -> Path:
 
 
 def _by_role(paths: Iterable[Path]) -> dict[str, list[Path]]:
+    """Tools write a split even when it is empty. That is a fault only of `train`."""
     sources = defaultdict(list)
     for path in sorted(paths):
-        if (role := role_named(path.stem)) and (any(path.iterdir()) if path.is_dir() else path.stat().st_size):
+        role = role_named(path.stem)
+        if role and (role == "train" or (any(path.iterdir()) if path.is_dir() else path.stat().st_size)):
             sources[role].append(path)
     return dict(sources)
 
@@ -53,20 +56,21 @@ def _by_role(paths: Iterable[Path]) -> dict[str, list[Path]]:
 def _classes(path: Path, sources: dict[str, list[Path]]) -> Classes:
     """Those that the labels use: class lists also hold a tool's own, such as `background` or LabelImg's `dog`."""
     names: dict[str, tuple[int, str]] = {}
-    fault = None
-    for label in (
-        label for role in sources if role != "healthy" for each in sources[role] for label in read_source(each)
-    ):
+    fault, contrasted = None, "healthy" in sources
+    labelled = [source for role in sources if role != "healthy" for source in sources[role]]
+    for label in chain.from_iterable(map(read_source, labelled)):
         if isinstance(label, Fault):
             fault = fault or label
-        else:
-            for position, name in _names(label):
-                names.setdefault(name_key(name), (position, name.strip()))
-    if not set(names) - {HEALTHY, ""}:
-        raise InputError(
-            f"{path}: no data.yaml here, and no label names a disease. {fault.message if fault else _WRITE_ONE}"
-        )
-    return Classes(tuple(name for _, name in sorted(names.values()) if name))
+            continue
+        contrasted |= bool(label.shapes)
+        for position, name in _names(label):
+            names.setdefault(name_key(name), (position, " ".join(name.split())))
+    # A lone folder of photos is no class: its labels are somewhere else.
+    if set(names) - {HEALTHY, ""} and (contrasted or len(names) > 1):
+        return Classes(tuple(name for _, name in sorted(names.values()) if name))
+    if fault:
+        raise InputError(f"{fault.message} With no data.yaml in {path}, the classes come from the labels.")
+    raise InputError(f"{path}: no data.yaml here, and neither boxes nor a folder for each class. {_WRITE_ONE}")
 
 
 def _names(label: Label) -> Iterator[tuple[int, str]]:

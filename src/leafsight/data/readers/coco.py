@@ -6,7 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from leafsight.core.errors import InputError
-from leafsight.data.readers.label import Fault, Label, Shape, box_around, caught, checked_box, frame_of, number
+from leafsight.data.readers.label import (
+    Fault,
+    Label,
+    Shape,
+    box_around,
+    caught,
+    checked_box,
+    class_name,
+    frame_of,
+    number,
+)
 from leafsight.data.readers.locating import locate, tails
 
 _WANTED = "not COCO JSON, which has images, categories, and annotations with a bbox of 4 numbers"
@@ -15,7 +25,7 @@ _WANTED = "not COCO JSON, which has images, categories, and annotations with a b
 def read_coco(content: Any, file: Path, folders: Sequence[Path]) -> Iterator[Label | Fault]:
     """`folders` are where the photos may be."""
     try:
-        names = {str(category["id"]): str(category["name"]) for category in content["categories"]}
+        names = {str(category["id"]): category["name"] for category in content["categories"]}
         items: dict[str, list[Any]] = {str(image["id"]): [] for image in content["images"]}
         if len(items) < len(content["images"]):
             raise InputError(f"{file}: two images share an id. Give each its own.")
@@ -41,7 +51,7 @@ def read_coco(content: Any, file: Path, folders: Sequence[Path]) -> Iterator[Lab
         yield caught(file, place, _WANTED, partial(label, each, place))
 
 
-def _shape(item: Any, names: dict[str, str], place: str) -> Shape:
+def _shape(item: Any, names: dict[str, object], place: str) -> Shape:
     if (category := str(item["category_id"])) not in names:
         raise InputError(f"{place}: category {category} is not listed. Add it or remove this.")
     if not item.get("bbox") and item.get("segmentation"):
@@ -49,4 +59,4 @@ def _shape(item: Any, names: dict[str, str], place: str) -> Shape:
     else:
         left, top, width, height = (number(value, place) for value in item["bbox"])
         box = checked_box(left, top, left + width, top + height, place)
-    return Shape(names[category], box, place)
+    return Shape(class_name(names[category], place), box, place)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from leafsight.data.readers.label import Fault, Label, Shape, caught, centred_box, number
+from leafsight.data.readers.label import Fault, Label, Shape, caught, centred_box, class_name, number
 from leafsight.data.readers.locating import locate, tails
 from leafsight.data.readers.parsing import PHOTO_LABEL_MB, parse_json
 
@@ -32,5 +32,5 @@ def _label(entry: Any, photo: Path, file: Path, place: str) -> Label:
     shapes = []
     for item in entry["annotations"]:
         x, y, width, height = (number(item["coordinates"][key], place) for key in ("x", "y", "width", "height"))
-        shapes.append(Shape(str(item["label"]), centred_box(x, y, width, height, place), place))
+        shapes.append(Shape(class_name(item["label"], place), centred_box(x, y, width, height, place), place))
     return Label(photo, file, place, shapes, in_pixels=True)

@@ -107,4 +107,10 @@ def turned_box(box: list[float], degrees: float, pivot: Point) -> list[float]:
 def only_name(names: Sequence[str], place: str) -> str:
     if len(names) != 1:
         raise InputError(f"{place}: {len(names)} classes where one is expected. Give it exactly one.")
-    return str(names[0])
+    return class_name(names[0], place)
+
+
+def class_name(value: object, place: str) -> str:
+    if not isinstance(value, str | int) or not str(value).strip():
+        raise InputError(f"{place}: {value!r} is no class name. Give it one.")
+    return str(value)

@@ -11,7 +11,7 @@ from leafsight.data.readers.label import Fault
 from leafsight.data.readers.parsing import COLLECTION_MB, numbered_lines
 from leafsight.runtime.photos import find_photos
 
-PHOTO_FOLDERS = ("images", "jpegimages")
+PHOTO_FOLDERS = ("images", "jpegimages", "photos", "imgs")
 
 
 def composed(name: str) -> str:

@@ -54,7 +54,6 @@ def _label_folders(folder: Path) -> Iterator[Path]:
     for index in reversed(range(len(parts))):
         if parts[index].lower() in PHOTO_FOLDERS:
             yield from (Path(*parts[:index], name, *parts[index + 1 :]) for name in _LABEL_FOLDERS)
-            break
     yield folder
     yield from (folder / name for name in _LABEL_FOLDERS)
 
