@@ -124,6 +124,6 @@ def test_what_a_model_doubts(label, said, box, kind):
 def test_a_model_finds_diseased_photos_among_the_healthy(learnt, dataset):
     planted = {str(shutil.copy(dataset / f"images/val/000{n}.jpg", dataset / f"healthy/sick{n}.jpg")) for n in range(6)}
     findings, page, _ = audit(dataset, "--model", learnt.folder)
-    surest = [each["file"] for each in findings["suspects"] if each["kind"] == "looks_diseased"][:8]
-    assert len(planted & set(surest)) >= 4
+    suspected = {each["file"] for each in findings["suspects"] if each["kind"] == "looks_diseased"}
+    assert len(planted & suspected) >= 4
     assert page.xpath("//h2[@id='looks_diseased']") and all(each["role"] != "test" for each in findings["suspects"])

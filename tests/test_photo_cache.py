@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,11 @@ from leafsight.runtime.photos import read_photo
 
 @pytest.fixture
 def large(tmp_path):
-    paths = [write_photo(tmp_path / f"{seed}.jpg", seed, (1200, 900)) for seed in range(3)]
+    return write_large(tmp_path, quality=100)
+
+
+def write_large(folder, quality):
+    paths = [write_photo(folder / f"{seed}.jpg", seed, (1200, 900), quality=quality) for seed in range(3)]
     return [Photo(path, file_digest(path), 1200, 900, "rust") for path in paths]
 
 
@@ -44,12 +49,19 @@ def test_pixels_depend_on_no_budget_and_no_earlier_run(large, tmp_path, memory, 
             assert np.abs(learnt - scored.astype(int)).mean() < 3
 
 
-def test_a_later_run_never_opens_a_large_photo(large, tmp_path):
+def test_a_later_run_never_decodes_a_large_photo(large, tmp_path):
     PhotoCache(0, CopyStore(tmp_path / "copies", 1)).hold(large, 96, scored=large)
     for photo in large:
-        photo.path.unlink()
-    later = PhotoCache(0, CopyStore(tmp_path / "copies", 1))
+        photo.path.write_bytes(b"")
+    later = pickle.loads(pickle.dumps(PhotoCache(0, CopyStore(tmp_path / "copies", 1))))  # As a spawned loader gets it.
     assert later.read(large[0], 96).shape == later.read_for_training(large[1], 96).shape == (72, 96, 3)
+
+
+def test_exact_copies_get_only_the_room_that_is_left_of_a_tenth(tmp_path):
+    photos, cache = write_large(tmp_path, quality=50), PhotoCache(0, CopyStore(tmp_path / "copies", 1))
+    cache.hold(photos, 600)
+    cache.read_all(photos, 600)
+    assert [name.rpartition(".")[2] for name in names(tmp_path / "copies")] == ["jpeg"] * 3
 
 
 def test_a_copy_that_was_cut_short_is_made_again(large, tmp_path):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _CLAIM = 0.05  # The share of the budget that a process may write before it measures the folder again.
+_WRITING = threading.Lock()  # Outside the store, which must pickle to reach a spawned process.
 
 
 class CopyStore:
@@ -19,15 +20,15 @@ class CopyStore:
     def __init__(self, folder: Path, budget_gb: float) -> None:
         self.folder, self.budget = folder, int(budget_gb * 1e9)
         self.full = not self.budget
-        self._opened, self._room, self._lock = time.time_ns(), 0, threading.Lock()
+        self._opened, self._room = time.time_ns(), 0
 
-    def keep(self, name: str) -> bool:
-        """Mark a file as in use, if it is there."""
+    def keep(self, name: str) -> int:
+        """Mark a file as in use. Returns its size, or 0 if it isn't there."""
         try:
             os.utime(self.folder / name, ns=(time.time_ns(),) * 2)
+            return (self.folder / name).stat().st_size
         except OSError:
-            return False
-        return True
+            return 0
 
     def get(self, name: str) -> bytes | None:
         self.keep(name)
@@ -39,7 +40,7 @@ class CopyStore:
     def put(self, name: str, content: bytes) -> None:
         if self.full:
             return
-        with self._lock:
+        with _WRITING:
             if len(content) > self._room:
                 self._room = self._claim(max(len(content), int(_CLAIM * self.budget)))
             if len(content) > self._room:

@@ -19,9 +19,9 @@ from leafsight.data.index import DECODER, file_digest
 from leafsight.runtime.photos import fitted, read_photo
 
 _LARGE_PIXELS = 1_000_000
+_DISK_SHARE = 0.09  # Of the photos' own size. Below a tenth, as the last few copies may overshoot.
 _EXACT, _LOSSY = "PNG", "JPEG"
-# Colour at full resolution: a lesion may be a few pixels of it.
-_OPTIONS: dict[str, dict[str, Any]] = {_EXACT: {"compress_level": 1}, _LOSSY: {"quality": 90, "subsampling": 0}}
+_OPTIONS: dict[str, dict[str, Any]] = {_EXACT: {"compress_level": 1}, _LOSSY: {"quality": 90}}
 
 
 class PhotoCache:
@@ -35,6 +35,7 @@ class PhotoCache:
     def __init__(self, budget_gb: float, copies: CopyStore | None = None) -> None:
         self.budget, self.copies = int(budget_gb * 1e9), copies
         self.pixels: dict[str, Array] = {}
+        self._balance: dict[str, float] = {}  # Bytes on disk that each large photo earns, and that each copy takes.
 
     def hold(self, photos: Sequence[Photo], long_side: int, scored: Sequence[Photo] = ()) -> None:
         """Get ready to train on `photos` and to score on `scored`. Done before loaders fork, so that they share it."""
@@ -47,13 +48,15 @@ class PhotoCache:
                 held.add(name)
                 room -= 3 * width * height
         self.pixels = {name: pixels for name, pixels in self.pixels.items() if name in held}
-        copied = {name for name in wanted if self.copies and self.copies.keep(name)}
+        for name, (photo, _) in wanted.items():  # First, so that no new copy takes the place of one of these.
+            if self.copies and (size := self.copies.keep(name)):
+                self._count(photo, name, size)
 
         def prepare(name: str) -> None:
             photo, kind = wanted[name]
             if name in held:
                 self.pixels[name] = self._read(photo, long_side, kind)
-            elif self.copies and not self.copies.full and name not in copied and _is_large(photo, long_side):
+            elif _is_large(photo, long_side) and not self._balance.get(name) and self._would_store(kind):
                 self._read(photo, long_side, kind)
 
         with ThreadPoolExecutor(os.cpu_count()) as pool, progress_bar() as bar:
@@ -76,16 +79,30 @@ class PhotoCache:
         if not _is_large(photo, long_side):
             return _original(photo, long_side)
         if self.copies and (content := self.copies.get(name)) and (pixels := _decoded(content)) is not None:
+            self._count(photo, name, len(content))
             return pixels
-        pixels, store = _original(photo, long_side), self.copies if self.copies and not self.copies.full else None
-        if kind == _EXACT and not store:
+        pixels = _original(photo, long_side)
+        self._count(photo, name, 0)
+        if not (storing := self._would_store(kind)) and kind == _EXACT:
             return pixels
         Image.fromarray(pixels).save(buffer := io.BytesIO(), kind, **_OPTIONS[kind])
-        if store:
+        if self.copies and storing:
             if file_digest(photo.path) != photo.digest:  # Later runs would take this copy for the photo as it was.
                 raise InputError(f"{photo.path}: it changed during the run; run the command again.")
-            store.put(name, buffer.getvalue())
+            self.copies.put(name, buffer.getvalue())
+            self._count(photo, name, buffer.tell())
         return pixels if kind == _EXACT else _decoded(buffer.getvalue())
+
+    def _count(self, photo: Photo, name: str, size: int) -> None:
+        if photo.digest not in self._balance:
+            self._balance[photo.digest] = _DISK_SHARE * photo.path.stat().st_size
+        self._balance[name] = -size
+
+    def _would_store(self, kind: str) -> bool:
+        """Exact copies are large and seldom read, so they get only the room that the others leave."""
+        if not self.copies or self.copies.full:
+            return False
+        return kind == _LOSSY or sum(self._balance.copy().values()) >= 0
 
 
 def _is_large(photo: Photo, long_side: int) -> bool:
