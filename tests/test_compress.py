@@ -47,7 +47,9 @@ def test_a_sweep_of_the_temperature_only_distils_again(compressed, pupil, tmp_pa
     assert leafsight("train", *pupil, *LENIENT, *sweep).code == 0
     for job in "01":
         stages = json.loads((tmp_path / job / "summary.json").read_text())["stages"]
-        assert [s["name"] for s in stages if not s["cached"] and s["folder"].startswith(("train", "prune"))] == ["distill"]
+        assert [s["name"] for s in stages if not s["cached"] and s["folder"].startswith(("train", "prune"))] == [
+            "distill"
+        ]
 
 
 def test_a_student_that_loses_too_much_is_kept_and_the_smallest_that_passed_is_named(pupil, tmp_path):
@@ -61,7 +63,13 @@ def test_a_student_that_loses_too_much_is_kept_and_the_smallest_that_passed_is_n
 
 
 def test_a_student_can_be_pruned_mined_with_and_trained_again(compressed, cache, tmp_path):
-    again = (f"teacher={compressed.folder}", "pruning=l1", "pruning.ratio=0.3", "sparsity.rate=0", "distill.form=softmax")
+    again = (
+        f"teacher={compressed.folder}",
+        "pruning=l1",
+        "pruning.ratio=0.3",
+        "sparsity.rate=0",
+        "distill.form=softmax",
+    )
     run = train(tmp_path, f"cache_dir={cache}", "data.demo_photos=120", "trainer.max_epochs=1", *LENIENT, *again)
     stages = run.summary["compression"]
     assert run.computed("mine") and stages["student"]["parameters"] < 0.9 * stages["teacher"]["parameters"]

@@ -31,7 +31,9 @@ def exported(learnt, learnt_data, tmp_path_factory):
         out = root / f"{format}-{int8}"
         if not out.exists():
             options = ["--int8"] * int8 + ["--end-to-end"] * (format == "onnx")
-            result = leafsight("export", learnt.folder, "--format", format, "--out", out, "--data", learnt_data, *options)
+            result = leafsight(
+                "export", learnt.folder, "--format", format, "--out", out, "--data", learnt_data, *options
+            )
             assert result.code == 0, result.err
         return out
 

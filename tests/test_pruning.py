@@ -106,7 +106,9 @@ def test_measuring_and_refitting_each_keep_more_of_a_trained_network(learnt, lea
 
     blind = Pruner(net, seen, FPGMPruning(), settings())
     measured = Pruner(net, seen, NoveltyPruning(), settings(uniform=False))
-    assert error(measured.pruned(0.4, refitted=True)) < error(blind.pruned(0.4, refitted=True)) < error(blind.pruned(0.4))
+    assert (
+        error(measured.pruned(0.4, refitted=True)) < error(blind.pruned(0.4, refitted=True)) < error(blind.pruned(0.4))
+    )
 
 
 def test_a_pruned_model_reloads_bit_for_bit_in_a_new_process(tmp_path):

@@ -14,6 +14,7 @@ from leafsight.core.files import write_json
 from leafsight.core.settings import Settings
 from leafsight.data.dataset import Dataset, load_dataset, manifest_for
 from leafsight.data.demo import write_demo
+from leafsight.data.preparation import Preparation
 from leafsight.pipeline.cache import StageCache
 from leafsight.pipeline.publish import check_destination, check_replaceable
 
@@ -33,7 +34,7 @@ def check_outside_dataset(data: Path, folder: Path, key: str) -> None:
 
 def check_sweep(jobs: Sequence[Settings]) -> None:
     """A job checks its own data and parts as it starts, which for the last of a sweep would be hours from now."""
-    for settings in {job.data.path: job for job in jobs if job.data.path}.values():
+    for settings in {(job.data.path, Preparation.of(job.data)): job for job in jobs if job.data.path}.values():
         _dataset(settings, _cache(settings))
 
     from leafsight.strategies.run import check_parts
@@ -49,7 +50,7 @@ def _cache(settings: Settings) -> StageCache:
 def _dataset(settings: Settings, cache: StageCache) -> Dataset:
     path = settings.data.path
     source = Path(path).expanduser() if path else cache.run("demo data", write_demo, settings.data.demo_photos)
-    return load_dataset(source, cache.root / "photos.sqlite")
+    return load_dataset(source, cache.root / "photos.sqlite", Preparation.of(settings.data))
 
 
 def run_job(settings: Settings, out: Path) -> None:

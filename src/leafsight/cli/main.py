@@ -65,6 +65,26 @@ def evaluate(
 
 
 @app.command()
+def audit(
+    data: Annotated[Path, Argument(help="A data.yaml or its folder, or a labelling tool's export.")],
+    out: Annotated[Path, Option(help="Write audit.html and audit.json into this folder.")] = Path("outputs/audit"),
+    json: Annotated[Path | None, Option(help="Write the JSON to this file instead.")] = None,
+    model: Annotated[Path | None, Option(help="Also list the labels that this model disagrees with.")] = None,
+    image_size: Annotated[
+        int | None, Option(min=64, max=8192, help="Measure boxes at this input size. By default the model's, or 640.")
+    ] = None,
+    cache_dir: Annotated[Path, Option(help="Remember checked photos here, as training does.")] = Path("outputs/cache"),
+    device: Device = "auto",
+    strict: Annotated[bool, Option("--strict", help="Exit 1 if there is a fault.")] = False,
+) -> None:
+    """Check a dataset: broken labels, unreadable photos, copies across splits, rare classes."""
+    from leafsight.cli.audit import audit_dataset
+
+    with plain_failures():
+        audit_dataset(data, out, json, model, image_size, cache_dir, device, strict)
+
+
+@app.command()
 def export(
     model: Annotated[Path, Argument(help="A model/ folder, or a run's folder.")],
     format: Annotated[str, Option(help="onnx, ncnn or openvino.")],

@@ -15,8 +15,8 @@ HEALTHY = "healthy"
 
 
 def name_key(name: str) -> str:
-    """Class names match whatever their case and outer spaces."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """Class names match whatever their case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 @dataclass(frozen=True)

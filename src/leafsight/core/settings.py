@@ -69,6 +69,12 @@ class DataSettings(Section):
     workers: NonNegativeInt | Auto
     cache_gb: NonNegativeFloat
     demo_photos: Annotated[int, Field(ge=24)]
+    disk_cache_gb: NonNegativeFloat
+    drop_duplicates: bool
+    rare_fold: Annotated[int, Field(ge=1, le=100)]
+    rare_below: Fraction
+    val_share: Annotated[float, Field(gt=0, le=0.5)] | Auto
+    test_share: Annotated[float, Field(ge=0, le=0.5)]
 
 
 class LossSettings(Section):

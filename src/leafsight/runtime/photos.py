@@ -1,6 +1,7 @@
 """Finding photos, reading them and fitting them to a network's input."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,12 @@ SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", 
 FORMATS: list[str] = [name for name in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF", "AVIF") if name in Image.OPEN]
 PAD = 114
 THUMBNAIL, BLANK_PERCENTILE, BLANK_DETAIL = 48, 99.5, 6
+MOST_PIXELS = 250_000_000
+_TOO_LARGE = f"more than {MOST_PIXELS // 10**6} megapixels; save a smaller copy"
+
+# Pillow's own limit is below a phone's 200 megapixels.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 PhotoSource = str | os.PathLike[str] | Image.Image | Array
 
@@ -38,7 +45,7 @@ class Picture:
 
 def is_clutter(name: str) -> bool:
     """What operating systems and file servers leave beside photos."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
 def find_photos(folder: Path) -> Iterator[Path]:
@@ -64,12 +71,16 @@ def read_photo(source: PhotoSource, long_side: int | None = None) -> Picture:
     except UnidentifiedImageError:
         empty = isinstance(source, str | os.PathLike) and Path(source).stat().st_size == 0
         raise PhotoError("the file is empty" if empty else "not a photo in a known format") from None
-    except (OSError, ValueError, TypeError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise PhotoError(_TOO_LARGE) from None
+    except (OSError, ValueError, TypeError, SyntaxError, EOFError, RuntimeError) as error:
         raise PhotoError(getattr(error, "strerror", None) or str(error).strip()) from None
 
 
 def _picture(image: Image.Image, long_side: int | None) -> Picture:
     width, height = image.size
+    if width * height > MOST_PIXELS:
+        raise PhotoError(_TOO_LARGE)
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if long_side:
         # A JPEG decodes much faster at a fraction of its size. Twice the size wanted keeps the resize smooth.

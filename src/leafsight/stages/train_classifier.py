@@ -51,7 +51,7 @@ def train_classifier(
         warmup=0,
         average_decay=0.999,
     )
-    work.photos.hold([*photos, *val], plan.image_size)
+    work.photos.hold(photos, plan.image_size, scored=val)
     weights = balanced_weights(photos, model.augment.balance)
     samples = WholeSamples(photos, weights, work.photos, plan.image_size, plan.canvas, model.augment, seed)
     collate = partial(collate_labelled, classes.names)

@@ -75,7 +75,7 @@ def train_detector(
     share = len(extra) / len(photos) if recipe.extra_share is None else recipe.extra_share
     balance = recipe.augment.balance
     weights = np.append((1 - share) * balanced_weights(boxed, balance), share * balanced_weights(extra, balance))
-    work.photos.hold([*photos, *val], plan.image_size)
+    work.photos.hold(photos, plan.image_size, scored=val)
     samples = BoxedSamples(photos, weights, work.photos, plan.image_size, plan.canvas, recipe.augment, recipe.seed)
     # Going on from a model, an epoch costs what the baseline's did, and the last is kept:
     # val shows the old farms alone, and would prefer the epoch that changed least.

@@ -51,7 +51,8 @@ def _new_photos(run: Run) -> list[Photo]:
     settings, data = run.settings.adapt, run.data
     photos = data.select
     if settings.photos:
-        photos, notes = load_labelled(Path(settings.photos).expanduser(), data.classes, data.test)
+        index = run.cache.root / "photos.sqlite"
+        photos, notes = load_labelled(Path(settings.photos).expanduser(), data.classes, data.test, index)
         data.notes.extend(notes)
     elif not data.select_is_own:
         raise InputError(

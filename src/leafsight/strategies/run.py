@@ -12,6 +12,7 @@ from leafsight.core.console import console
 from leafsight.core.errors import InputError
 from leafsight.core.records import Classes, Photo
 from leafsight.core.settings import ClassifierSettings, Continuation, DetectorSettings, Settings
+from leafsight.data.copy_store import CopyStore
 from leafsight.data.dataset import Dataset
 from leafsight.data.photo_cache import PhotoCache
 from leafsight.methods.mining import HardSample, as_training_photos
@@ -48,7 +49,8 @@ class Run:
         self.machine = Machine(device, choose_precision(settings.trainer.precision, device), memory_gb(device))
         self.miner, self.selector, self.callbacks = check_parts(settings)
         workers = _spare_cores(device) if settings.data.workers == "auto" else settings.data.workers
-        self._work = Workspace(PhotoCache(settings.data.cache_gb), device, workers, list(settings.logger.values()))
+        photos = PhotoCache(settings.data.cache_gb, CopyStore(self.cache.root / "copies", settings.data.disk_cache_gb))
+        self._work = Workspace(photos, device, workers, list(settings.logger.values()))
 
     def work(self, name: str = "") -> Workspace:
         return replace(self._work, name=name)
