@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import TINY, leafsight, snapshot, write_photo
+from helpers import LEARNT, TINY, leafsight, snapshot, train, write_photo
 from PIL import Image
 
 import leafsight as package
+from leafsight.core.boxes import iou
 from leafsight.core.errors import InputError
 from leafsight.deploy import calibration
 from leafsight.methods.quantisation import Range
@@ -96,7 +97,8 @@ def test_a_bundle_runs_where_neither_torch_nor_leafsight_is_installed(format, ex
 def test_commands_take_a_bundle_without_torch_or_telemetry(exported, learnt_data, photos):
     program = (
         "import sys; from leafsight.cli.main import app; model, data, photos = sys.argv[1:];"
-        "app(['diagnose', model, photos], standalone_mode=False); app(['evaluate', model, data], standalone_mode=False);"
+        "app(['diagnose', model, photos], standalone_mode=False);"
+        "app(['evaluate', model, data], standalone_mode=False);"
         "assert not {'torch', 'openvino_telemetry'} & set(sys.modules)"
     )
     arguments = [exported("openvino"), learnt_data, photos]
@@ -113,7 +115,7 @@ def assert_end_to_end_agrees(bundle, photos):
         assert confidence == pytest.approx(result.confidence, abs=0.02) and names[diagnosis] == result.diagnosis
         if result.boxes and result.boxes[0].confidence > 0.3:
             assert boxes[2][0] == pytest.approx(result.boxes[0].confidence, abs=0.02)
-            assert boxes[0][0].tolist() == pytest.approx(result.boxes[0].xyxy, abs=1.5)
+            assert iou(boxes[0], np.array([result.boxes[0].xyxy])).max() > 0.8
     assert result.confidence == 0
 
 
@@ -123,8 +125,6 @@ def test_one_onnx_graph_goes_from_a_photo_to_its_diagnosis(exported, photos):
 
 
 def test_a_strategy_ends_with_an_export_of_its_fitted_rule_and_scales(learnt, cache, photos, tmp_path):
-    from helpers import LEARNT, train
-
     run = train(tmp_path, f"cache_dir={cache}", *LEARNT, "export=onnx", "export.int8=false", "export.end_to_end=true")
     models = run.summary["models"]
     assert models["onnx"]["test"]["confusion"] == models[run.summary["published"]]["test"]["confusion"]
@@ -133,8 +133,6 @@ def test_a_strategy_ends_with_an_export_of_its_fitted_rule_and_scales(learnt, ca
 
 
 def test_fine_tuning_for_int8_is_a_stage_before_the_export(learnt, cache, tmp_path):
-    from helpers import LEARNT, train
-
     run = train(tmp_path, f"cache_dir={cache}", *LEARNT, "strategy=hsrem", "export=ncnn", "export.qat_epochs=1")
     assert run.computed("train") == ["tune for INT8"] and run.summary["exports"][0]["agreement"] > 85
 

@@ -31,6 +31,10 @@ CHOICES = [f"{file.parent.name}={file.stem}" for file in sorted((ROOT / "src/lea
         ("-m seed=1,-2", "seed=-2"),
         ("-m strategy=hsrem selection.theta=3,six", "selection.theta=six"),
         ("mining.confidence=25", "mining.confidence=25"),
+        ("strategy=compress pruning.ratio=0.4 budget.size_mb=1", "not both"),
+        ("export.int8=false", "add export=ncnn"),
+        ("export=ncnn export.end_to_end=true", "is an ONNX graph"),
+        ("strategy=classifier export=onnx export.qat_epochs=1", "plain detector"),
         ("model", "Write key=value"),
         ("data.path=nowhere", "nowhere: no such file or folder"),
     ],
@@ -75,7 +79,8 @@ def test_a_path_needs_no_quotes():
 
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_shipped_config_is_valid(choice):
-    strategy = "adapt" if choice.startswith("adapt") else "compare"
+    readers = {"adapt": "adapt"} | dict.fromkeys(("student", "sparsity", "pruning", "budget", "distill"), "compress")
+    strategy = readers.get(choice.partition("=")[0], "compare")
     (settings,) = check([f"strategy={strategy}", choice], False, None)
     assert settings.strategy["_target_"].startswith("leafsight.strategies.")
 

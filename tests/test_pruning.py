@@ -13,9 +13,11 @@ from leafsight.core.settings import PruningSettings
 from leafsight.methods.pruning.criteria import Channels, FPGMPruning, NormPruning, NoveltyPruning, SlimPruning
 from leafsight.methods.pruning.pruner import Pruner
 from leafsight.nets.fusing import fuse
+from leafsight.nets.interface import network_input
 from leafsight.nets.store import build, describe, load_network, save_weights
 from leafsight.nets.yolo import Yolo
 from leafsight.runtime.card import Card
+from leafsight.runtime.photos import find_photos, read_photo, resize
 
 
 def settings(**changes):
@@ -92,9 +94,6 @@ def test_removing_silent_channels_through_concats_and_residuals_changes_nothing(
 
 
 def test_measuring_and_refitting_each_keep_more_of_a_trained_network(learnt, learnt_data):
-    from leafsight.nets.interface import network_input
-    from leafsight.runtime.photos import find_photos, read_photo, resize
-
     folder = learnt.folder / "model"
     net = load_network(folder, Card.read(folder))
     photos = [resize(read_photo(path).pixels, (96, 96)) for path in list(find_photos(learnt_data))[::4][:80]]

@@ -8,8 +8,6 @@ from torch import Tensor, nn
 
 from leafsight.methods.quantisation import Range, rounded, rounded_weights
 
-_MOMENTUM = 0.1
-
 
 class FakeQuantisation(Callback):
     """Inputs are rounded as NCNN does, the coarsest of the runtimes. The stored weights stay float.
@@ -18,7 +16,6 @@ class FakeQuantisation(Callback):
     """
 
     def on_train_start(self, trainer: Trainer, learner: Any) -> None:
-        self.reaches: dict[nn.Module, float] = {}
         self.layers = [layer for layer in learner.net.modules() if isinstance(layer, nn.Conv2d)]
         for layer in self.layers:
             layer.forward = partial(self._forward, layer)  # type: ignore[method-assign]
@@ -28,8 +25,7 @@ class FakeQuantisation(Callback):
             del layer.forward
 
     def _forward(self, layer: nn.Conv2d, x: Tensor) -> Tensor:
-        reach = float(x.detach().abs().amax((1, 2, 3)).float().quantile(0.95))
-        self.reaches[layer] = reach = _MOMENTUM * reach + (1 - _MOMENTUM) * self.reaches.get(layer, reach)
+        reach = float(x.detach().abs().amax((1, 2, 3)).float().quantile(0.95))  # As calibration will find it.
         weight = layer.weight
         layer._parameters["weight"] = rounded_weights(weight)  # type: ignore[assignment]
         try:

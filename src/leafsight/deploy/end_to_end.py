@@ -23,7 +23,7 @@ from leafsight.runtime.photos import BLANK_DETAIL, BLANK_PERCENTILE, PAD, THUMBN
 from leafsight.runtime.rule import BOX_CONFIDENCE, LEAST_CHANCE, Rule
 
 END_TO_END = "diagnose.onnx"
-_OUTPUTS = {
+_OUTPUTS: dict[str, tuple[int, list[str | int]]] = {
     "diagnosis": (TensorProto.INT64, []),
     "confidence": (TensorProto.FLOAT, []),
     "boxes": (TensorProto.FLOAT, ["boxes", 4]),

@@ -46,6 +46,6 @@ def write_network(net: Network, card: Card, format: str, in_int8: Sequence[Layer
     FORMATS[format].write(net, card.image_size, in_int8, folder)
     bundle = Bundle(format, "int8" if in_int8 else "float32", checksum(folder, format))
     if isinstance(net, Yolo):
-        bundle = replace(bundle, strides=tuple(net.strides), anchors=net.anchors.tolist())
+        bundle = replace(bundle, strides=tuple(net.strides), anchors=tuple(net.anchors.tolist()))
     architecture = {key: value for key, value in card.architecture.items() if key not in ("channels", "pruned")}
     replace(card, architecture=architecture, bundle=bundle).write(folder)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from typing import Any
 
 import torch
 from timm.layers import Conv2dSame
@@ -23,7 +24,7 @@ def prepared(net: Network, image_size: int) -> Network:
 
     def fix(name: str, layer: Conv2dSame, x: Tensor, _: Tensor) -> None:
         rows, columns = map(get_same_padding, x.shape[2:], layer.kernel_size, layer.stride, layer.dilation)
-        plain = deepcopy(layer)
+        plain: Any = deepcopy(layer)
         plain.__class__ = nn.Conv2d
         plain._forward_hooks.clear()
         padding = nn.ZeroPad2d((columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))

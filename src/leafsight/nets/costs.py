@@ -1,12 +1,14 @@
 """What a network costs to store and to run."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from leafsight.nets.watching import watching
 
 
-def multiply_adds(net: nn.Module, height: int, width: int) -> dict[nn.Module, int]:
+def multiply_adds(net: nn.Module, height: int, width: int) -> dict[Any, int]:
     """For one photo, by layer."""
     counts = {}
 

@@ -17,7 +17,7 @@ from leafsight.core.boxes import Array, Boxes
 from leafsight.core.errors import InputError, PhotoError
 from leafsight.core.records import Classes
 from leafsight.runtime.card import Card
-from leafsight.runtime.detection import LOWEST_SCORE, Candidates, find_boxes, require_finite
+from leafsight.runtime.detection import LOWEST_SCORE, Candidates, Found, find_boxes, require_finite
 from leafsight.runtime.engines import cores
 from leafsight.runtime.photos import PhotoSource, Picture, find_photos, fitted, is_blank, read_photo, resize
 from leafsight.runtime.rule import BOX_CONFIDENCE, ERROR_RATE, by_diagnosis, softmax
@@ -119,7 +119,7 @@ class Model:
         return seen
 
     def _detect(self, photos: Sequence[Array], least_score: float) -> list[Evidence]:
-        views = []
+        views: list[list[Found]] = []
         for scale in self.card.scales:
             side = round(self.card.image_size * scale)
             resized = [resize(pixels, fitted(pixels.shape[1], pixels.shape[0], side)) for pixels in photos]

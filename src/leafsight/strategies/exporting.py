@@ -22,10 +22,9 @@ class Export:
 
 def export_all(run: Run, source: Candidate) -> list[Export]:
     settings, data = run.settings.export, run.data
-    model = source
+    network = source.folder
     if settings.formats and settings.qat_epochs:
-        tuned = School(run, source.folder).tune_for_int8(settings.qat_epochs)
-        model = judge(run, "tuned for INT8", tuned, bool(source.card.rule.fitted), source.card.scales)
+        network = School(run, source.folder).tune_for_int8(settings.qat_epochs)
     exports = []
     for format in dict.fromkeys(settings.formats):
         target = Target(format, settings.int8, settings.end_to_end and format == "onnx")
@@ -36,9 +35,9 @@ def export_all(run: Run, source: Candidate) -> list[Export]:
             )
             for role, photos in (("val", data.val + data.val_healthy), ("select", data.select))
         }
-        arguments = (model.folder, model.card, target, data.train + data.healthy, seen)
+        arguments = (network, source.card, target, data.train + data.healthy, seen)
         folder = run.cache.run(f"export {target.name}", export, run.work(), *arguments) / MODEL
         # Its rule is its source's, so on select it is scored as that was: by rules fitted without each photo.
-        judged = judge(run, target.name, folder, bool(model.card.rule.fitted), model.card.scales)
+        judged = judge(run, target.name, folder, bool(source.card.rule.fitted), source.card.scales)
         exports.append(Export(replace(judged, card=Card.read(folder)), read_json(folder / FIGURES)))
     return exports

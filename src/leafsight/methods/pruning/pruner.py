@@ -69,12 +69,11 @@ class Pruner:
     def _cost(self, group: Group, work: dict[Any, int]) -> float:
         """Of one channel: its share of the weights, plus its share of the arithmetic."""
         weights, arithmetic = sum(layer.weight.numel() for layer in work), sum(work.values())
-        speed = self.settings.speed
-        return sum(
-            len(indices)
-            / layer.weight.shape[axis]
-            * (layer.weight.numel() / weights + speed * work[layer] / arithmetic)
-            for axis, members in enumerate((group.makers, group.readers))
-            for name, indices in members
-            if (layer := self.net.get_submodule(name)) in work
-        )
+        cost = 0.0
+        for axis, members in enumerate((group.makers, group.readers)):
+            for name, indices in members:
+                if done := work.get(self.net.get_submodule(name)):
+                    weight = self._weight(name)
+                    whole = weight.numel() / weights + self.settings.speed * done / arithmetic
+                    cost += whole * len(indices) / weight.shape[axis]
+        return cost
