@@ -1,13 +1,9 @@
 """`audit.html`: one file, with its pictures inside and no script."""
 
-import base64
-import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from leafsight.audit.findings import TINY_PIXELS, Findings, Roles, box_sides
 from leafsight.audit.wording import SUSPICIONS, grids, suspected, topics, verdict
@@ -15,6 +11,7 @@ from leafsight.core.boxes import Boxes
 from leafsight.core.errors import PhotoError
 from leafsight.core.records import Classes, Photo
 from leafsight.report.pictures import SMALL, draw_findings
+from leafsight.report.rendering import jpeg_address, rendered
 from leafsight.runtime.model import Finding
 from leafsight.runtime.photos import read_photo
 
@@ -62,10 +59,8 @@ def render_page(findings: Findings, roles: Roles, classes: Classes) -> str:
         **{kind: [suspect(each) for each in suspected(findings, kind)[:_MOST_PICTURES]] for kind in SUSPICIONS},
     }
     examples = [list(shots(str(p.path), f"{role}: {p.label}", p.boxes)) for role, p in _examples(roles)]
-    environment = Environment(
-        loader=PackageLoader("leafsight.audit", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    return environment.get_template("page.html.j2").render(
+    return rendered(
+        "audit/page.html.j2",
         findings=findings,
         verdict=verdict(findings),
         topics=topics(findings),
@@ -92,5 +87,4 @@ def _short(file: str) -> str:
 def _picture(photo: Photo, labels: Boxes | None, found: Sequence[Finding], classes: Classes) -> str:
     nameless = [Finding("", 1, tuple(box)) for box in (labels or Boxes.of()).scaled(photo.width, photo.height).xyxy]
     diseases = list(dict.fromkeys([*classes.diseases, *(box.name for box in found)]))
-    draw_findings(read_photo(photo.path, SMALL), [*found, *nameless], diseases).save(jpeg := io.BytesIO(), "JPEG")
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
+    return jpeg_address(draw_findings(read_photo(photo.path, SMALL), [*found, *nameless], diseases))

@@ -1,24 +1,29 @@
-"""Saving the weight average at its best epoch."""
+"""Keeping the weight average of the best epoch."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
+from torch import Tensor
 
 from leafsight.modules.learner import FITNESS
-from leafsight.nets.store import save_weights
 
 
 class BestWeights(Callback):
     """A tie goes to the later epoch. With `last`, every epoch ties."""
 
-    def __init__(self, folder: Path, last: bool) -> None:
-        self.folder, self.last = folder, last
-        self.fitness, self.epoch = -math.inf, 0
+    def __init__(self, last: bool) -> None:
+        self.last, self.fitness, self.epoch = last, -math.inf, 0
+        self.weights: dict[str, Tensor] = {}
 
     def on_validation_end(self, trainer: Trainer, learner: Any) -> None:
         fitness = float(trainer.callback_metrics[FITNESS])
         if self.last or fitness >= self.fitness:
             self.fitness, self.epoch = fitness, trainer.current_epoch + 1
-            save_weights(learner.averaged, self.folder)
+            self.weights = {name: each.to("cpu", copy=True) for name, each in learner.averaged.state_dict().items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"fitness": self.fitness, "epoch": self.epoch, "weights": self.weights}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)

@@ -11,6 +11,7 @@ from leafsight.methods.selection import Selection, all_or_none, distinct_selecti
 from leafsight.metrics.diagnosis import confusion, recalls
 from leafsight.metrics.scoring import truth_of
 from leafsight.modules.loaders import PhotoBatch
+from leafsight.modules.ranks import gathered
 from leafsight.runtime.detection import Found
 
 Points = Annotated[float, Field(ge=0, le=100)]
@@ -43,12 +44,16 @@ class HardSampleSelection(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
+        if not outputs:
+            return
         self.matrix += confusion(
             truth_of(batch.photos, pl_module.classes), pl_module.diagnoses(outputs), len(self.matrix)
         )
 
     def on_predict_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self.drops = recall_drops(self.baseline_recalls, recalls(self.matrix, pl_module.classes.diagnoses))
+        self.drops = recall_drops(
+            self.baseline_recalls, recalls(np.sum(gathered([self.matrix]), 0), pl_module.classes.diagnoses)
+        )
         self.selections = self.select(self.drops)
 
 

@@ -1,5 +1,6 @@
 """How failures reach the user: one message and an exit code."""
 
+import errno
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,14 +14,24 @@ def show(error: LeafsightError) -> None:
 
 
 @contextmanager
-def plain_failures() -> Iterator[None]:
+def as_plain_errors() -> Iterator[None]:
     try:
         yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise LeafsightError(
+                "The disk is full. Free some space (`leafsight cache` can help), and run the same command again."
+            ) from None
+        if not error.filename:
+            raise
+        raise InputError(f"{error.filename}: {error.strerror}. Check the path and its permissions.") from None
+
+
+@contextmanager
+def plain_failures() -> Iterator[None]:
+    try:
+        with as_plain_errors():
+            yield
     except LeafsightError as error:
         show(error)
         sys.exit(error.exit_code)
-    except OSError as error:
-        if not error.filename:
-            raise
-        show(InputError(f"{error.filename}: {error.strerror}. Check the path, its permissions and the free space."))
-        sys.exit(InputError.exit_code)

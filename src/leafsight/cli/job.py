@@ -1,16 +1,14 @@
-"""One job: read the data, follow the strategy, publish the best model and report."""
+"""One job: check where it writes, read the data, and search or follow the strategy."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
-from hydra.errors import HydraException
-from hydra.utils import instantiate
+from omegaconf import DictConfig
 
-from leafsight.cli.allocator import keep_freed_memory
+from leafsight.cli.overrides import settings_from
+from leafsight.core.allocator import keep_freed_memory
 from leafsight.core.console import console
-from leafsight.core.errors import InputError, LeafsightError
-from leafsight.core.files import write_json
+from leafsight.core.errors import InputError
 from leafsight.core.settings import Settings
 from leafsight.data.dataset import Dataset, load_dataset, manifest_for
 from leafsight.data.demo import write_demo
@@ -53,40 +51,27 @@ def _dataset(settings: Settings, cache: StageCache) -> Dataset:
     return load_dataset(source, cache.root / "photos.sqlite", Preparation.of(settings.data))
 
 
-def run_job(settings: Settings, out: Path) -> None:
+def run_job(config: DictConfig, out: Path, group: str, label: str) -> None:
+    """`group` names the command, and `label` this job of it."""
+    settings = settings_from(config)
     for name in ("model", "passed"):
         check_destination(out / name)
     for bundle in (out / "export").glob("*") if settings.export.formats else ():
         if bundle.name.startswith(settings.export.formats):
             check_replaceable(bundle)
     cache = _cache(settings)
-    data = _dataset(settings, cache)
-    for note in data.notes:
-        console.print(f"Note: {note}", style="yellow")
+    with cache.in_use():
+        data = _dataset(settings, cache)
+        for note in data.notes:
+            console.print(f"Note: {note}", style="yellow")
 
-    # Only now, so that a fault in the data is reported without waiting for torch.
-    from leafsight.report.page import write_page
-    from leafsight.report.table import print_run
-    from leafsight.strategies.exporting import export_all
-    from leafsight.strategies.publishing import publish_exports, publish_models
-    from leafsight.strategies.run import Run
-    from leafsight.strategies.summary import summarise
+        # Only now, so that a fault in the data is reported without waiting for torch.
+        from leafsight.cli.following import Follower
 
-    keep_freed_memory()
-    run = Run(settings, data, cache)
-    try:
-        strategy = instantiate(settings.strategy, _partial_=True, _convert_="all", _recursive_=False)
-    except HydraException as error:
-        raise InputError(f"strategy: {str(error).splitlines()[0]}") from None
-    outcome = strategy(run)
-    failures = publish_models(run, outcome, out)
-    exports = export_all(run, outcome.chosen)
-    failures += publish_exports(run, exports, out)
-    summary, gallery = summarise(run, outcome, exports)
-    summary["failures"] = failures
-    summary["stages"] = [asdict(record) for record in cache.records]
-    write_json(out / "summary.json", summary)
-    write_page(summary, gallery, out / "report.html")
-    print_run(summary, out)
-    if failures:
-        raise LeafsightError(" ".join(failures))
+        keep_freed_memory()
+        follower = Follower(data, cache, out, group, label)
+        if settings.search:
+            from leafsight.cli.search import search
+
+            settings = search(config, data, cache, follower.score, out)
+        follower.finish(settings)

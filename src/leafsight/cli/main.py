@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from leafsight.cli.allocator import keep_freed_memory
 from leafsight.cli.failures import plain_failures
+from leafsight.core.allocator import keep_freed_memory
 
 app = typer.Typer(
     help="Train plant-disease detectors, and diagnose photos with them.",
@@ -100,6 +100,19 @@ def export(
 
     with plain_failures():
         export_model(model, format, out, int8, data, end_to_end)
+
+
+@app.command()
+def cache(
+    folder: Annotated[Path, Argument(help="A training's cache_dir.")] = Path("outputs/cache"),
+    older_than: Annotated[float | None, Option(min=0, help="Remove what was last used more days ago.")] = None,
+    keep_gb: Annotated[float | None, Option(min=0, help="Remove the least recently used, down to this size.")] = None,
+) -> None:
+    """List the stage cache, or prune it. Published models and running jobs lose nothing."""
+    from leafsight.cli.cache import tend_cache
+
+    with plain_failures():
+        tend_cache(folder, older_than, keep_gb)
 
 
 def main() -> None:

@@ -42,10 +42,14 @@ def csv_sink(path: Path) -> Iterator[Sink]:
             # A spreadsheet would run a cell that starts like a formula. With ./ the path still opens.
             photo = os.curdir + os.sep + result.photo if _like_formula(result.photo) else result.photo
             words = (result.diagnosis or "", ";".join(result.other_diseases), result.error or "")
-            diagnosis, others, error = ("'" + text if _like_formula(text) else text for text in words)
+            diagnosis, others, error = map(as_text, words)
             writer.writerow([photo, diagnosis, result.confidence, str(result.unsure).lower(), others, error])
 
         yield write
+
+
+def as_text(cell: str) -> str:
+    return "'" + cell if _like_formula(cell) else cell
 
 
 def _like_formula(text: str) -> bool:

@@ -1,7 +1,7 @@
 """Checking a training command before any of its jobs starts."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from leafsight.core.errors import InputError, suggest
-from leafsight.core.settings import Settings
+from leafsight.core.settings import Settings, flattened
 
 CONFIGS = "leafsight.configs"
 _PATH_KEYS = (
@@ -32,6 +32,7 @@ _COMPRESS_KEYS = {"student", "sparsity", "pruning", "budget", "distill"}
 _STRATEGY_KEYS = {"mining", "selection", "classifier", "teacher", "auto", "adapt", *_COMPRESS_KEYS}
 _DETECTOR_KEYS = {"augment", "loss", "optimizer", "mining", "selection", "auto", "pretrain"}
 _TEACHER_KEYS = {"model", "mining", "selection", "auto", "pretrain"}  # They made the teacher, where one is given.
+_FIXED_IN_A_SEARCH = ("search", "logger", "export", "cache_dir", "data.path")
 _OTHER_STRATEGY = "choose a strategy and a model that use it"
 
 
@@ -42,8 +43,22 @@ def quoted(argument: str) -> str:
         try:
             OverridesParser.create().parse_overrides([argument])
         except OverrideParseException:
-            return key + "='" + value.replace("'", "\\'") + "'"
+            return f"{key}={literal(value)}"
     return argument
+
+
+def literal(value: str) -> str:
+    return "'" + value.replace("'", "\\'") + "'"
+
+
+def sweep_folder(overrides: Sequence[str], config_dir: str | None) -> str:
+    with initialize_config_module(CONFIGS, version_base="1.3"):
+        first = BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(list(overrides)), None)[0][0]
+        return str(compose("config", [*_search_path(config_dir), *first], return_hydra_config=True).hydra.sweep.dir)
+
+
+def _search_path(config_dir: str | None) -> list[str]:
+    return [f"hydra.searchpath=['file://{Path(config_dir).absolute()}']"] if config_dir else []
 
 
 def settings_from(config: DictConfig) -> Settings:
@@ -68,9 +83,8 @@ def check(overrides: Sequence[str], multirun: bool, config_dir: str | None) -> l
         ) from None
     if not multirun and (swept := next((each for each in parsed if each.is_sweep_override()), None)):
         raise InputError(f"{swept.input_line} has several values. Add -m to sweep them.")
-    search = [f"hydra.searchpath=['file://{Path(config_dir).absolute()}']"] if config_dir else []
     with initialize_config_module(CONFIGS, version_base="1.3"):
-        jobs = [_compose([*search, *job]) for job in BasicSweeper.split_arguments(parsed, None)[0]]
+        jobs = [_compose([*_search_path(config_dir), *job]) for job in BasicSweeper.split_arguments(parsed, None)[0]]
     for override in parsed:
         key = override.key_or_group
         if not override.is_delete() and not any(_reads(job, key) for job in jobs):
@@ -87,6 +101,14 @@ def check(overrides: Sequence[str], multirun: bool, config_dir: str | None) -> l
 
 def _check_combination(job: Settings) -> None:
     export, budget = job.export, job.budget
+    known = flattened(job.model_dump())
+    for key, values in flattened(job.search.space).items() if job.search else ():
+        if key not in known:
+            raise InputError(f"search.space: unknown setting '{key}'. {suggest(key, known)}")
+        if not _reads(job, key) or key.startswith(_FIXED_IN_A_SEARCH):
+            raise InputError(f"search.space: a trial doesn't read {key}. Remove it with '~search.space.{key}'.")
+        if not isinstance(values, list) or not values:
+            raise InputError(f"search.space.{key}={values}: give a range as [low,high], or a list of choices.")
     if job.pruning.ratio is not None and (budget.size_mb or budget.latency_ms):
         raise InputError("A budget finds pruning.ratio itself. Give the ratio or the budget, not both.")
     if export.end_to_end and "onnx" not in export.formats:
@@ -120,14 +142,9 @@ def _compose(overrides: list[str]) -> Settings:
         key = named[1]
         groups = {entry.name for entry in files(CONFIGS).iterdir() if entry.is_dir() and entry.name[0] != "_"}
         chosen = [override for override in overrides if override.partition("=")[0] in {*groups, "hydra.searchpath"}]
-        known = sorted({*_keys(OmegaConf.to_container(compose("config", chosen))), *groups})
+        known = sorted({*flattened(OmegaConf.to_container(compose("config", chosen))), *groups})
         same_ending = [name for name in known if name.endswith(f".{key}") and not name.startswith("classifier.")]
         raise InputError(f"Unknown setting '{key}'. {suggest(key, same_ending or known)}") from None
-
-
-def _keys(node: Any, prefix: str = "") -> Iterator[str]:
-    for name, value in node.items():
-        yield from _keys(value, f"{prefix}{name}.") if isinstance(value, dict) else [prefix + name]
 
 
 def _key_at(location: Sequence[int | str], node: Any) -> str:

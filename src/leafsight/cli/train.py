@@ -2,6 +2,8 @@
 
 import os
 import sys
+import time
+import uuid
 from pathlib import Path
 
 import hydra
@@ -9,9 +11,10 @@ from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from leafsight.cli.failures import plain_failures, show
-from leafsight.cli.overrides import CONFIGS, check, quoted, settings_from
-from leafsight.core.errors import InputError, LeafsightError
+from leafsight.cli.failures import as_plain_errors, plain_failures, show
+from leafsight.cli.overrides import CONFIGS, check, literal, quoted, sweep_folder
+from leafsight.core.console import console
+from leafsight.core.errors import GateError, LeafsightError
 from leafsight.core.settings import Settings
 
 
@@ -25,6 +28,33 @@ def _check_files(jobs: list[Settings], overrides: list[str]) -> None:
         check_sweep(jobs)
 
 
+def _job(config: DictConfig, command: str, in_sweep: bool) -> int:
+    """Returns the exit code. One job's failure doesn't end a sweep, but Ctrl-C and SIGTERM do."""
+    from leafsight.cli.job import run_job
+    from leafsight.cli.sweep import JobRecord
+
+    own = HydraConfig.get()
+    out, failure = Path(own.runtime.output_dir), None
+    if config.trainer.num_nodes > 1 and int(os.environ.get("SLURM_PROCID", 0)):
+        return 0  # submitit starts a job on each of its nodes, and the first launches the ranks on them all.
+    try:
+        with as_plain_errors():
+            run_job(config, out, command, f"job {own.job.num}" if in_sweep else out.name)
+    except LeafsightError as error:
+        show(failure := error)
+    except KeyboardInterrupt:
+        console.print("Stopped. The same command goes on from the last finished epoch.")
+        sys.exit(130)
+    code = failure.exit_code if failure else 0
+    summarised = not failure or isinstance(failure, GateError)
+    if in_sweep:
+        with plain_failures():
+            JobRecord(
+                command, own.job.num, list(own.overrides.task), str(failure) if failure else None, code, summarised
+            ).write(out)
+    return code
+
+
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub is asked for weights, and told nothing.
     arguments = [quoted(argument) for argument in sys.argv[1:]]
@@ -32,25 +62,25 @@ def main() -> None:
     # Hydra wants the overrides in one run, and users put -m and --cfg anywhere.
     flags = parser.parse_intermixed_args(arguments)
     sys.argv[1:] = [argument for argument in arguments if argument not in flags.overrides] + flags.overrides
+    working = not (flags.hydra_help or flags.info or flags.shell_completion or flags.help or flags.cfg)
     if not (flags.hydra_help or flags.info or flags.shell_completion):
         with plain_failures():
             jobs = check(flags.overrides, flags.multirun, flags.config_dir)
-            if not (flags.help or flags.cfg):
+            if working:
                 _check_files(jobs, flags.overrides)
-    failed = []
+    command, errors = f"{time.strftime('%Y-%m-%d-%H-%M-%S')}-{uuid.uuid4().hex[:4]}", []
 
     @hydra.main(f"pkg://{CONFIGS}", "config", version_base="1.3")
     def job(config: DictConfig) -> None:
-        from leafsight.cli.job import run_job
+        errors.append(_job(config, command, flags.multirun))
+
+    if flags.multirun and working:
+        folder = sweep_folder(flags.overrides, flags.config_dir)
+        sys.argv.append(f"hydra.sweep.dir={literal(folder)}")  # By default it is named by the time.
+    job()
+    if flags.multirun and working:
+        from leafsight.cli.sweep import conclude_sweep
 
         with plain_failures():
-            try:
-                run_job(settings_from(config), Path(HydraConfig.get().runtime.output_dir))
-            except InputError:
-                raise
-            except LeafsightError as error:  # One diverged training doesn't end a sweep.
-                show(error)
-                failed.append(error)
-
-    job()
-    sys.exit(1 if failed else 0)
+            sys.exit(conclude_sweep(Path(folder), command, len(jobs)))
+    sys.exit(max(errors, default=0))

@@ -20,6 +20,7 @@ defaults:
   - budget: default
   - distill: default
   - export: none
+  - search: null
   - strategy: auto
   - experiment: null
   - override hydra/job_logging: none

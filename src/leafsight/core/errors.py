@@ -14,6 +14,10 @@ class InputError(LeafsightError):
     exit_code = 2
 
 
+class GateError(LeafsightError):
+    """A job finished, and its student or an export is not good enough."""
+
+
 class PhotoError(LeafsightError):
     """One photo can't be read. The message is the cause."""
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from leafsight.core.durable import write_whole
 from leafsight.core.errors import InputError
 
 
@@ -32,4 +33,4 @@ def read_json(path: Path) -> Any:
 
 
 def write_json(path: Path, value: object) -> None:
-    path.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    write_whole(path, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())

@@ -102,6 +102,9 @@ class TrainerSettings(Section):
     max_epochs: PositiveInt | Auto
     accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"]
     precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed", 32, 16, "bf16"]
+    devices: PositiveInt | Auto
+    num_nodes: PositiveInt
+    strategy: Literal["ddp", "ddp_find_unused_parameters_true"]
 
 
 class Continuation(Section):
@@ -179,6 +182,26 @@ class ExportSettings(Section):
     qat_epochs: NonNegativeInt
 
 
+class WandbSettings(Section):
+    project: str
+    entity: str | None
+    group: str | None
+    offline: bool
+    timeout: PositiveFloat
+
+
+class LoggerSettings(Section):
+    wandb: WandbSettings | None
+
+
+class SearchSettings(Section):
+    sampler: Component
+    pruner: Component
+    watch: str
+    trials: PositiveInt
+    space: dict[str, Any]
+
+
 class Settings(Section):
     model: Annotated[DetectorSettings | ClassifierSettings, Field(discriminator="family")]
     classifier: ClassifierSettings
@@ -200,8 +223,17 @@ class Settings(Section):
     mining: Component
     selection: Component
     callbacks: dict[str, Component]
-    logger: dict[str, Component]
+    logger: LoggerSettings
+    search: SearchSettings | None = None
     reads: list[str]
     teacher: str | None
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     cache_dir: str
+
+
+def flattened(node: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested settings by their dotted keys."""
+    flat = {}
+    for name, value in node.items():
+        flat |= flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat

@@ -15,7 +15,7 @@ from leafsight.runtime.model import Model
 
 FIGURES = "figures.json"
 _PACKAGE = Path(__file__).parents[1]
-_CODE = ("__init__.py", "core/__init__.py", "core/boxes.py", "core/errors.py", "core/files.py", "core/records.py")
+_CORE = ("__init__", "boxes", "durable", "errors", "files", "records")
 
 
 def pack(out: Path, bundle: Model, figures: dict[str, Any], photos: Sequence[Array]) -> None:
@@ -27,7 +27,11 @@ def pack(out: Path, bundle: Model, figures: dict[str, Any], photos: Sequence[Arr
     write_json(out / "expected.json", asdict(result) | {"photo": "test_photo.png"})
     (out / "requirements.txt").write_text(f"numpy>=2\npillow>=10.3\n{FORMATS[bundle.card.bundle.format].package}\n")
     shutil.copyfile(_PACKAGE / "deploy" / "script.py", out / "diagnose.py")
-    for file in [*(_PACKAGE / name for name in _CODE), *(_PACKAGE / "runtime").glob("*.py")]:
+    for file in [
+        _PACKAGE / "__init__.py",
+        *(_PACKAGE / "core" / f"{name}.py" for name in _CORE),
+        *(_PACKAGE / "runtime").glob("*.py"),
+    ]:
         copy = out / "leafsight" / file.relative_to(_PACKAGE)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)

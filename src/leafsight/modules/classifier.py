@@ -12,6 +12,7 @@ from leafsight.metrics.diagnosis import confusion, macro_f1
 from leafsight.metrics.scoring import truth_of
 from leafsight.modules.learner import FITNESS, Learner
 from leafsight.modules.loaders import PhotoBatch
+from leafsight.modules.ranks import gathered
 from leafsight.nets.classifier import PhotoClassifier
 from leafsight.runtime.photos import resize
 
@@ -34,11 +35,13 @@ class Classifier(Learner):
         return self.minimise({"classes": nn.functional.cross_entropy(self.net.classify(images), labels)})
 
     def validation_step(self, batch: PhotoBatch) -> None:
+        if not batch.photos:
+            return
         images = np.stack([resize(pixels, (self.image_size, self.image_size)) for pixels in batch.pixels])
         outputs = self.averaged.classify(torch.from_numpy(images).to(self.device)).argmax(1).cpu().numpy()
         choice = self.classes.diagnosis_index[outputs]
         self.matrix += confusion(truth_of(batch.photos, self.classes), choice, len(self.matrix))
 
     def on_validation_epoch_end(self) -> None:
-        self.log_dict(dict.fromkeys(("val/macro_f1", FITNESS), macro_f1(self.matrix)))
+        self.log_dict(dict.fromkeys(("val/macro_f1", FITNESS), macro_f1(np.sum(gathered([self.matrix]), 0))))
         self.matrix[:] = 0

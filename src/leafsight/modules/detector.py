@@ -13,6 +13,7 @@ from leafsight.core.settings import LossSettings, OptimizerSettings
 from leafsight.metrics.detection import detection_scores, match
 from leafsight.modules.learner import FITNESS, Learner
 from leafsight.modules.loaders import PhotoBatch
+from leafsight.modules.ranks import gathered, rank_count
 from leafsight.nets.interface import Batch, DetectionNetwork
 from leafsight.runtime.detection import Candidates, Found, find_boxes
 from leafsight.runtime.rule import Rule, by_diagnosis
@@ -39,6 +40,10 @@ class Detector(Learner):
     def training_step(self, batch: Batch) -> Tensor:
         return self.minimise(self.net.loss(batch, self.loss))
 
+    def minimise(self, parts: dict[str, Tensor]) -> Tensor:
+        """The loss is a sum over photos, and ranks' gradients are averaged."""
+        return super().minimise({name: value * rank_count() for name, value in parts.items()})
+
     def predict_step(self, batch: PhotoBatch) -> list[Found]:
         narrow = self.trainer.precision == "16-mixed"
 
@@ -61,12 +66,12 @@ class Detector(Learner):
                 self.boxed.append((found.boxes, photo.boxes))
 
     def on_validation_epoch_end(self) -> None:
-        found, truth = zip(*self.boxed, strict=True)
+        found, truth = zip(*gathered(self.boxed), strict=True)
         scores = detection_scores(match(found, truth, len(self.classes.names)), self.classes.names)
         figures = {f"val/{name}": scores[name] for name in ("map50", "map50_95", "precision", "recall")}
         figures[FITNESS] = (scores["map50"] + scores["map50_95"]) / 2
-        if self.on_healthy:
-            alarms = 100 * float(np.mean(self.diagnoses(self.on_healthy) < len(self.classes.diseases)))
+        if on_healthy := gathered(self.on_healthy):
+            alarms = 100 * float(np.mean(self.diagnoses(on_healthy) < len(self.classes.diseases)))
             figures["val/false_alarms"] = alarms
             figures[FITNESS] -= _FALSE_ALARM_COST * alarms
         self.log_dict(figures)

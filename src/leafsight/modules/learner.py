@@ -26,6 +26,8 @@ class Learner(LightningModule):
         self.net: Any = net.to(memory_format=torch.channels_last)
         self.settings = optimizer
         self.average = ModelEmaV3(net, optimizer.average_decay, use_warmup=True) if optimizer else None
+        if self.average:
+            self.average.requires_grad_(False)
         self.frozen = list(frozen)
         self.losses: dict[str, list[Tensor]] = defaultdict(list)
 

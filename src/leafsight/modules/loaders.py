@@ -2,7 +2,6 @@
 
 import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,8 +16,8 @@ from leafsight.core.records import Photo
 from leafsight.data.augment import Scene
 from leafsight.data.photo_cache import PhotoCache
 from leafsight.data.samples import Key, Samples
+from leafsight.modules.ranks import own_chunks, rank, rank_count
 from leafsight.nets.interface import Batch
-from leafsight.runtime.model import CHUNK
 
 
 class EpochSampler(Sampler[Key]):
@@ -32,10 +31,13 @@ class EpochSampler(Sampler[Key]):
         """Repeated augmentation: each photo comes several times in a row, and its position makes each view differ."""
         repeats = self.samples.settings.repeats
         drawn = self.samples.epoch(self.epoch, -(-self.count // repeats))
-        return ((self.epoch, position, drawn[position // repeats][2]) for position in range(self.count))
+        return (
+            (self.epoch, position, drawn[position // repeats][2])
+            for position in range(rank(), self.count, rank_count())
+        )
 
     def __len__(self) -> int:
-        return self.count
+        return self.count // rank_count()
 
 
 def collate_scenes(scenes: Sequence[Scene]) -> Batch:
@@ -53,16 +55,17 @@ def collate_labelled(names: Sequence[str], samples: Sequence[tuple[Array, str]])
 def training_loader(
     samples: Any, count: int, batch_size: int, collate: Callable[[Any], Any], workers: int, device: str
 ) -> DataLoader[Any]:
-    """Every batch is full: `count` is rounded to whole batches."""
+    """Every batch is full: `count` is rounded to whole batches. Ranks share each batch."""
     cv2.setNumThreads(0)  # Its threads would contend with torch's, and don't survive a fork.
     return DataLoader(
         samples,
-        batch_size,
+        batch_size // rank_count(),
         sampler=EpochSampler(samples, max(1, round(count / batch_size)) * batch_size),
         collate_fn=collate,
         num_workers=workers,
         persistent_workers=workers > 0,
         multiprocessing_context="fork" if workers and "fork" in multiprocessing.get_all_start_methods() else None,
+        generator=torch.Generator(),  # Starting a loader must not draw from the network's random numbers.
         pin_memory=device == "cuda",
     )
 
@@ -75,16 +78,6 @@ class PhotoBatch:
         self.pixels = cache.read_all(photos, long_side)
 
 
-@dataclass
-class _Photos(torch.utils.data.Dataset[Photo]):
-    photos: Sequence[Photo]
-
-    def __getitem__(self, index: int) -> Photo:
-        return self.photos[index]
-
-    def __len__(self) -> int:
-        return len(self.photos)
-
-
-def photo_loader(photos: Sequence[Photo], cache: PhotoCache, long_side: int) -> DataLoader[Photo]:
-    return DataLoader(_Photos(photos), CHUNK, collate_fn=partial(PhotoBatch, cache, long_side))
+def photo_loader(photos: Sequence[Photo], cache: PhotoCache, long_side: int) -> DataLoader[Any]:
+    chunks: Any = own_chunks(photos)
+    return DataLoader(chunks, batch_size=None, collate_fn=partial(PhotoBatch, cache, long_side))

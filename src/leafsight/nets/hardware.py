@@ -14,6 +14,15 @@ def choose_device(wanted: str) -> str:
     return device
 
 
+def count_devices(wanted: int | str, device: str) -> int:
+    most = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device)
+    if isinstance(wanted, str):
+        return most or 1
+    if most and wanted > most:
+        raise InputError(f"trainer.devices={wanted}: this machine has {most} of {device}. Ask for no more.")
+    return wanted
+
+
 def choose_precision(wanted: str | int, device: str) -> str:
     if wanted != "auto":
         return {32: "32-true", 16: "16-mixed", "bf16": "bf16-mixed"}.get(wanted, str(wanted))

@@ -1,18 +1,24 @@
 """The stage cache. A stage's folder is named by all that the stage can read: its arguments and the code."""
 
+import os
 import shutil
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from leafsight.core.console import console
+from leafsight.core.durable import flush
 from leafsight.pipeline.fingerprint import code_fingerprint, fingerprint
 
 Arguments = ParamSpec("Arguments")
+CHECKPOINT = "checkpoint.pt"  # The one file of an attempt that the next attempt finds.
+LOCKS = "locks"
 
 
 @dataclass(frozen=True)
@@ -23,9 +29,26 @@ class StageRecord:
     folder: str
 
 
+@dataclass(frozen=True)
+class Task:
+    name: str
+    stage: Callable[..., None]
+    out: Path
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def run(self) -> None:
+        self.stage(self.out, *self.args, **self.kwargs)
+
+    def writer_lock(self) -> FileLock:
+        """For a process that writes `out` on another's behalf, and might outlive it."""
+        return FileLock(self.out.parent / LOCKS / self.out.name)
+
+
 @dataclass
 class StageCache:
     root: Path
+    execute: Callable[[Task], None] = Task.run
     records: list[StageRecord] = field(default_factory=list)
 
     def run(
@@ -39,17 +62,55 @@ class StageCache:
         """Returns the stage's folder. `name` is for people: equal work under two names is done once."""
         started = time.perf_counter()
         folder = self.root / f"{stage.__name__}-{fingerprint([code_fingerprint(), args, kwargs])}"
-        locks = self.root / "locks"
-        locks.mkdir(parents=True, exist_ok=True)
-        with FileLock(locks / folder.name):
+        with self._locked(name, folder.name):
             if not (cached := folder.exists()):
-                attempt = folder.with_suffix(".attempt")
-                shutil.rmtree(attempt, ignore_errors=True)  # Left by a run that died.
-                attempt.mkdir()
-                stage(attempt, *args, **kwargs)
-                attempt.rename(folder)
+                task = Task(name, stage, folder.with_suffix(".attempt"), args, kwargs)
+                _clear(task)
+                self.execute(task)
+                flush(task.out)
+                task.out.rename(folder)
+            (folder / CHECKPOINT).unlink(missing_ok=True)
+            os.utime(folder)  # For `leafsight cache`, which prunes by last use.
         seconds = time.perf_counter() - started
         if not any((record.name, record.folder) == (name, folder.name) for record in self.records):
             self.records.append(StageRecord(name, cached, round(seconds, 2), folder.name))
             console.print(f"{name}: {'cached' if cached else f'{seconds:.0f} s'}", style="dim")
         return folder
+
+    def lock(self, name: str) -> FileLock:
+        (self.root / LOCKS).mkdir(parents=True, exist_ok=True)
+        return FileLock(self.root / LOCKS / name)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Pruning spares whatever was used since the oldest running job began."""
+        lock = self.lock(f"job-{int(time.time())}-{uuid.uuid4().hex}")
+        try:
+            with lock:
+                yield
+        finally:
+            Path(lock.lock_file).unlink(missing_ok=True)
+
+    @contextmanager
+    def _locked(self, name: str, key: str) -> Iterator[None]:
+        lock = self.lock(key)
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            console.print(f"{name}: waiting for the job that is computing it", style="dim")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _clear(task: Task) -> None:
+    """Of what a run that died has left."""
+    with task.writer_lock():
+        task.out.mkdir(exist_ok=True)
+        for entry in task.out.iterdir():
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            elif entry.name != CHECKPOINT:
+                entry.unlink()

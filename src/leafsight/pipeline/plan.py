@@ -30,11 +30,12 @@ class Plan:
     epochs: int
     device: str
     precision: str
+    ranks: int = 1  # They share each batch.
 
     def __str__(self) -> str:
         return (
             f"{self.image_size} px ({self.canvas[0]} × {self.canvas[1]} samples), batch {self.batch_size}, "
-            f"{self.epochs} epochs, {self.device}, {self.precision}"
+            f"{self.epochs} epochs, {self.device}{f' × {self.ranks}' * (self.ranks > 1)}, {self.precision}"
         )
 
 
@@ -42,7 +43,14 @@ class Plan:
 class Machine:
     device: str
     precision: str
-    memory_gb: float
+    memory_gb: float  # Of each device.
+    devices: int = 1  # On each node.
+    nodes: int = 1
+    strategy: str = "ddp"
+
+    @property
+    def ranks(self) -> int:
+        return self.devices * self.nodes
 
 
 def box_sizes(photos: Sequence[Photo], image_size: int) -> Array:
@@ -82,7 +90,7 @@ def plan_detector(
     epochs = settings.trainer.max_epochs
     if epochs == "auto":
         epochs = _affordable_epochs(len(photos), math.prod(canvas), parameters, machine)
-    return Plan(size, canvas, batch, epochs, machine.device, machine.precision)
+    return _plan(size, canvas, batch, epochs, machine)
 
 
 def plan_classifier(
@@ -95,11 +103,17 @@ def plan_classifier(
     epochs = model.epochs if settings.trainer.max_epochs == "auto" else settings.trainer.max_epochs
     if epochs == "auto":  # A label a photo is learnt sooner than its boxes.
         epochs = _affordable_epochs(photos, size * size, parameters, machine) // 2
-    return Plan(size, (size, size), batch, epochs, machine.device, machine.precision)
+    return _plan(size, (size, size), batch, epochs, machine)
+
+
+def _plan(size: int, canvas: tuple[int, int], batch: int, epochs: int, machine: Machine) -> Plan:
+    ranks = machine.ranks
+    batch = _round_up(max(batch, 2 * ranks), ranks) if ranks > 1 else batch  # A batch norm needs two photos.
+    return Plan(size, canvas, batch, epochs, machine.device, machine.precision, ranks)
 
 
 def _fitting_batch(wanted: int, pixels: int, parameters: int, machine: Machine) -> int:
-    fits = machine.memory_gb * 1e9 / (pixels * _BYTES_A_PIXEL * math.sqrt(parameters))
+    fits = machine.ranks * machine.memory_gb * 1e9 / (pixels * _BYTES_A_PIXEL * math.sqrt(parameters))
     return 2 ** int(math.log2(max(fits, 2))) if fits < wanted else wanted
 
 

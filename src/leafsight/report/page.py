@@ -1,17 +1,15 @@
-"""`report.html`: one file, with its pictures inside and no script."""
+"""`report.html`"""
 
-import base64
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from leafsight.metrics.comparing import LABELS
 from leafsight.report import wording
 from leafsight.report.plots import line_plot, point_plot
+from leafsight.report.rendering import address, render
 from leafsight.report.wording import Figures, answer, headline_role, points
 
 _LEARNING_CURVES = {
@@ -36,11 +34,9 @@ class Gallery:
 
 
 def write_page(summary: Figures, gallery: Gallery, path: Path) -> None:
-    environment = Environment(
-        loader=PackageLoader("leafsight.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.filters["jpeg"] = _jpeg
-    page = environment.get_template("page.html.j2").render(
+    render(
+        "report/page.html.j2",
+        path,
         summary=summary,
         role=headline_role(summary),
         answer=answer(summary),
@@ -51,17 +47,6 @@ def write_page(summary: Figures, gallery: Gallery, path: Path) -> None:
         points=points,
         wording=wording,
     )
-    path.write_text(page, encoding="utf-8", errors="backslashreplace")
-
-
-def _address(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def _jpeg(image: Image.Image) -> str:
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=82)
-    return _address("jpeg", buffer.getvalue())
 
 
 def _box_plots(boxes: Figures | None) -> dict[str, str]:
@@ -69,7 +54,7 @@ def _box_plots(boxes: Figures | None) -> dict[str, str]:
     for across in ("recall", "confidence") if boxes else ():
         curves = {name: each[f"precision_by_{across}"] for name, each in (boxes or {})["by_class"].items()}
         lines = {name: (range(len(curve)), curve) for name, curve in curves.items()}
-        plots[f"Precision against {across}"] = _address("svg+xml", line_plot(lines, f"{across}, %", "precision, %"))
+        plots[f"Precision against {across}"] = address("svg+xml", line_plot(lines, f"{across}, %", "precision, %"))
     return plots
 
 
@@ -83,7 +68,7 @@ def _compression_plots(models: dict[str, Figures]) -> dict[str, str]:
         plots["Histogram of batch-norm scales"] = line_plot(
             lines, "batch-norm scale, with larger ones at 2.9", "channels"
         )
-    return {label: _address("svg+xml", plot) for label, plot in plots.items()}
+    return {label: address("svg+xml", plot) for label, plot in plots.items()}
 
 
 def _learning_plots(trainings: dict[str, Figures]) -> dict[str, str]:
@@ -92,5 +77,5 @@ def _learning_plots(trainings: dict[str, Figures]) -> dict[str, str]:
         runs = {name: training["epochs"] for name, training in trainings.items() if key in training["epochs"][0]}
         if runs:
             lines = {name: ([e["epoch"] for e in epochs], [e[key] for e in epochs]) for name, epochs in runs.items()}
-            plots[label] = _address("svg+xml", line_plot(lines, "epoch", label))
+            plots[label] = address("svg+xml", line_plot(lines, "epoch", label))
     return plots

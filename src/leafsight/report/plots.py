@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -29,6 +30,22 @@ def point_plot(dots: Mapping[str, tuple[float, float]], across: str, up: str) ->
         return drawn
 
     return _plot(draw, list(dots), across, up)
+
+
+def sweep_plot(results: Mapping[str, Sequence[tuple[str, float]]], key: str) -> bytes:
+    """The swept values stand evenly, in the order given: they may be names."""
+
+    def draw(axes: Axes) -> list[Line2D]:
+        values = list({value: None for jobs in results.values() for value, _ in jobs})
+        axes.set_xticks(range(len(values)), [value[-14:] for value in values], rotation=30 if len(values) > 4 else 0)
+        lines = []
+        for jobs in results.values():
+            places, scores = np.array([(values.index(value), score) for value, score in jobs]).T
+            lines += axes.plot(np.unique(places), [scores[places == place].mean() for place in np.unique(places)])
+            axes.plot(places, scores, ".", color=lines[-1].get_color())
+        return lines
+
+    return _plot(draw, list(results), key, "%")
 
 
 def _plot(draw: Callable[[Axes], list[Line2D]], names: list[str], across: str, up: str) -> bytes:

@@ -68,18 +68,21 @@ def print_run(summary: Figures, folder: Path) -> None:
         rows = map(list, zip([*diseases, "false alarms"], *columns, strict=True))
     out.print(scores, _filled(recall, rows), sep="\n")
     if summary["compression"]:
-        out.print(_filled(_table("Compression", *COMPRESSION_HEADINGS), compression_rows(summary)))
+        print_rows("Compression", COMPRESSION_HEADINGS, compression_rows(summary))
     if summary["exports"]:
         print_exports(summary["exports"])
     out.print("\n".join(answer(summary)))
     out.print(f"Model:  {folder / 'model'}\nReport: {folder / 'report.html'}", soft_wrap=True)
 
 
+def print_rows(title: str, headings: Sequence[str], rows: Iterable[list[str]]) -> None:
+    _console().print(_filled(_table(title, *headings), rows))
+
+
 def print_exports(exports: Sequence[Figures]) -> None:
-    out = _console()
-    out.print(_filled(_table("Exports, against their source", *EXPORT_HEADINGS), export_rows(exports)))
+    print_rows("Exports, against their source", EXPORT_HEADINGS, export_rows(exports))
     for line in (*export_remarks(exports), *(f"Bundle: {each['folder']}" for each in exports)):
-        out.print(line, soft_wrap=True)
+        _console().print(line, soft_wrap=True)
 
 
 def _recalls(figures: Figures, diseases: list[str]) -> list[str]:

@@ -1,18 +1,22 @@
 """The one `Trainer.fit` of a training stage, and what it leaves in the stage's folder."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hydra.utils import instantiate
 from torch.utils.data import DataLoader
 
 from leafsight.callbacks.best_weights import BestWeights
 from leafsight.callbacks.progress import TrainingProgress
+from leafsight.callbacks.resuming import Resumable
 from leafsight.core.files import write_json
 from leafsight.core.records import Photo
 from leafsight.modules.learner import Learner
 from leafsight.modules.loaders import photo_loader
+from leafsight.nets.store import save_weights
+from leafsight.pipeline.cache import CHECKPOINT
+from leafsight.pipeline.curves import write_curves
 from leafsight.pipeline.plan import Plan
 from leafsight.runtime.card import Card
 from leafsight.stages.workspace import Part, Workspace
@@ -32,18 +36,22 @@ def fit(
     callbacks: Sequence[Part],
     keep_last: bool = False,
 ) -> None:
-    (out / MODEL).mkdir()
-    best, progress = BestWeights(out / MODEL, keep_last), TrainingProgress(work.name)
-    trainer = work.trainer(
-        [best, progress, *(part.build() for part in callbacks)],
-        max_epochs=plan.epochs,
-        precision=plan.precision,
-        logger=[instantiate(logger, save_dir=str(out)) for logger in work.loggers] or False,
-    )
+    checkpoint, best = out / CHECKPOINT, BestWeights(keep_last)
+    watchers = [partial(write_curves, out / "metrics.csv"), *(partial(each, work.name) for each in work.watchers)]
+    progress = TrainingProgress(work.name, watchers)
+    own = [best, progress, Resumable(checkpoint, loader.sampler)]
+    trainer = work.fitting_trainer([*own, *(part.build() for part in callbacks)], plan)
     try:
-        trainer.fit(learner, loader, photo_loader(val, work.photos, plan.image_size))
-    except SystemExit as stop:  # Lightning turns SIGTERM into a clean exit.
+        validation = photo_loader(val, work.photos, plan.image_size)
+        trainer.fit(learner, loader, validation, ckpt_path=checkpoint if checkpoint.exists() else None)
+    except SystemExit as stop:  # Lightning turns SIGTERM into a clean exit, and Ctrl-C into a failure.
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
         raise SystemExit(stop.code or 143) from None
-    card.write(out / MODEL)
-    samples = trainer.global_step * plan.batch_size
-    write_json(out / TRAINING, {"best_epoch": best.epoch, "samples": samples, "epochs": progress.epochs})
+    if trainer.is_global_zero:
+        (out / MODEL).mkdir()
+        learner.averaged.load_state_dict(best.weights)
+        save_weights(learner.averaged, out / MODEL)
+        card.write(out / MODEL)
+        samples = trainer.global_step * plan.batch_size
+        write_json(out / TRAINING, {"best_epoch": best.epoch, "samples": samples, "epochs": progress.epochs})

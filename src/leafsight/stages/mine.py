@@ -7,16 +7,20 @@ from pathlib import Path
 from leafsight.core.files import read_json, write_json
 from leafsight.core.records import Photo
 from leafsight.methods.mining import HardSample
+from leafsight.modules.ranks import gathered, rank
 from leafsight.stages.watching import predict_with
-from leafsight.stages.workspace import Part, Workspace
+from leafsight.stages.workspace import Part, Workspace, on_every_device
 
 SAMPLES = "hard_samples.json"
 
 
+@on_every_device
 def mine(out: Path, work: Workspace, model: Path, healthy: Sequence[Photo], miner: Part) -> None:
     callback = miner.build()
     predict_with(callback, work, model, healthy)
-    write_json(out / SAMPLES, [asdict(sample) for sample in callback.samples])
+    samples = gathered(callback.samples)
+    if rank() == 0:
+        write_json(out / SAMPLES, [asdict(sample) for sample in samples])
 
 
 def read_samples(folder: Path) -> list[HardSample]:

@@ -9,16 +9,23 @@ import numpy as np
 from leafsight.core.boxes import Array, Boxes
 from leafsight.core.records import Photo
 from leafsight.metrics.scoring import look_at
+from leafsight.modules.ranks import gathered, own_chunks, rank
 from leafsight.runtime.card import Card
 from leafsight.runtime.loading import load_model
-from leafsight.stages.workspace import Workspace
+from leafsight.stages.workspace import Workspace, on_every_device
 
 EVIDENCE = "evidence.npz"
 
 
+@on_every_device
 def predict(out: Path, work: Workspace, model: Path, scales: tuple[float, ...], photos: Sequence[Photo]) -> None:
     stored = load_model(model, "cpu" if Card.read(model).bundle else work.device)
-    scores, found = look_at(replace(stored, card=replace(stored.card, scales=scales)), photos, work.photos.read_all)
+    own = [photo for chunk in own_chunks(photos) for photo in chunk]
+    viewing = replace(stored, card=replace(stored.card, scales=scales))
+    seen = gathered(list(zip(*look_at(viewing, own, work.photos.read_all), strict=True)) if own else [])
+    if rank() > 0:
+        return
+    scores, found = np.stack([scores for scores, _ in seen]), [boxes for _, boxes in seen]
     boxes = Boxes.join(found)
     ends = np.cumsum([len(each) for each in found])
     np.savez(out / EVIDENCE, scores=scores, ends=ends, xyxy=boxes.xyxy, classes=boxes.classes, box_scores=boxes.scores)

@@ -7,19 +7,22 @@ from pathlib import Path
 from leafsight.core.files import read_json, write_json
 from leafsight.core.records import Photo
 from leafsight.methods.selection import Selection
+from leafsight.modules.ranks import rank
 from leafsight.stages.watching import predict_with
-from leafsight.stages.workspace import Part, Workspace
+from leafsight.stages.workspace import Part, Workspace, on_every_device
 
 SELECTIONS = "selections.json"
 
 
+@on_every_device
 def select(
     out: Path, work: Workspace, model: Path, photos: Sequence[Photo], baseline_recalls: dict[str, float], selector: Part
 ) -> None:
     callback = selector.build()
     callback.baseline_recalls = baseline_recalls
     predict_with(callback, work, model, photos)
-    write_json(out / SELECTIONS, {"drops": callback.drops, "selections": [asdict(s) for s in callback.selections]})
+    if rank() == 0:
+        write_json(out / SELECTIONS, {"drops": callback.drops, "selections": [asdict(s) for s in callback.selections]})
 
 
 def read_selections(folder: Path) -> tuple[dict[str, float], list[Selection]]:

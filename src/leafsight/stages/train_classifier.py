@@ -17,9 +17,10 @@ from leafsight.nets.store import describe
 from leafsight.pipeline.plan import Plan
 from leafsight.runtime.card import Card
 from leafsight.stages.fitting import fit
-from leafsight.stages.workspace import Part, Workspace
+from leafsight.stages.workspace import Part, Workspace, on_every_device
 
 
+@on_every_device
 def train_classifier(
     out: Path,
     work: Workspace,

@@ -24,7 +24,7 @@ from leafsight.nets.yolo import Yolo
 from leafsight.pipeline.plan import Plan, box_sizes
 from leafsight.runtime.card import Card
 from leafsight.stages.fitting import fit
-from leafsight.stages.workspace import Part, Workspace
+from leafsight.stages.workspace import Part, Workspace, on_every_device
 
 _ENOUGH_COVERAGE = 0.98
 
@@ -51,6 +51,7 @@ class Recipe:
     lesson: Lesson | None = None
 
 
+@on_every_device
 def train_detector(
     out: Path,
     work: Workspace,

@@ -19,4 +19,4 @@ def predict_with(callback: Callback, work: Workspace, model: Path, photos: Seque
     net = load_network(model, card)
     assert isinstance(net, DetectionNetwork)
     loader = photo_loader(photos, work.photos, card.image_size)
-    work.trainer([callback]).predict(Detector(net, card.classes), loader, return_predictions=False)
+    work.predicting_trainer(callback).predict(Detector(net, card.classes), loader, return_predictions=False)

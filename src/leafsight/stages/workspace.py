@@ -2,9 +2,9 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from hydra.errors import HydraException
 from hydra.utils import instantiate
@@ -13,37 +13,71 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities import disable_possible_user_warnings
 from pydantic import ValidationError
 
+from leafsight.callbacks.resuming import WholeCheckpoints
 from leafsight.core.errors import InputError
 from leafsight.core.settings import Component
 from leafsight.data.photo_cache import PhotoCache
+from leafsight.modules.ranks import rank
 from leafsight.pipeline.fingerprint import code_fingerprint
+from leafsight.pipeline.plan import Machine, Plan
 
 UNSEEN = {"fingerprint": False}
+Watcher = Callable[[str, Sequence[dict[str, float]]], None]  # A training's name, and its epochs' figures so far.
+Stage = TypeVar("Stage", bound=Callable[..., None])
+SHARED_STAGES: set[Callable[..., None]] = set()
+
+
+def on_every_device(stage: Stage) -> Stage:
+    """On several devices each rank runs this stage, and rank 0 alone writes."""
+    SHARED_STAGES.add(stage)
+    return stage
 
 
 @dataclass(frozen=True)
 class Workspace:
     photos: PhotoCache = field(metadata=UNSEEN)
-    device: str = field(metadata=UNSEEN)
+    machine: Machine = field(metadata=UNSEEN)
     workers: int = field(metadata=UNSEEN)
-    loggers: Sequence[Component] = field(metadata=UNSEEN)
+    watchers: Sequence[Watcher] = field(metadata=UNSEEN)
     name: str = field(default="", metadata=UNSEEN)
 
-    def trainer(self, callbacks: Sequence[Callback], **arguments: Any) -> Trainer:
+    @property
+    def device(self) -> str:
+        return self.machine.device
+
+    def predicting_trainer(self, callback: Callback) -> Trainer:
+        """Each rank predicts on its own."""
+        devices = [rank() % self.machine.devices] if self.device == "cuda" else 1
+        return self._trainer([callback], devices=devices)
+
+    def fitting_trainer(self, callbacks: Sequence[Callback], plan: Plan) -> Trainer:
+        machine = self.machine
+        return self._trainer(
+            callbacks,
+            devices=machine.devices,
+            num_nodes=machine.nodes,
+            strategy=machine.strategy if machine.ranks > 1 else "auto",
+            max_epochs=plan.epochs,
+            precision=plan.precision,
+            enable_checkpointing=True,
+        )
+
+    def _trainer(self, callbacks: Sequence[Callback], enable_checkpointing: bool = False, **arguments: Any) -> Trainer:
         for package in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(package).setLevel(logging.WARNING)
         disable_possible_user_warnings()
         warnings.filterwarnings("ignore", module=r"lightning\.pytorch\.utilities\._pytree")
         return Trainer(
             accelerator=self.device,
-            devices=1,
-            plugins=[LightningEnvironment()],  # One process, whatever cluster variables are set.
+            plugins=[LightningEnvironment(), WholeCheckpoints()],  # Ranks are ours, whatever cluster variables are set.
             callbacks=list(callbacks),
-            enable_checkpointing=False,
+            logger=False,
+            enable_checkpointing=enable_checkpointing,
             enable_model_summary=False,
             enable_progress_bar=False,
             num_sanity_val_steps=0,
-            **{"logger": False, **arguments},
+            use_distributed_sampler=False,
+            **arguments,
         )
 
 

@@ -18,7 +18,7 @@ from leafsight.data.photo_cache import PhotoCache
 from leafsight.methods.mining import HardSample, as_training_photos
 from leafsight.methods.selection import kept
 from leafsight.nets.backbones import OWN_BACKBONE, check_timm_name
-from leafsight.nets.hardware import choose_device, choose_precision, memory_gb
+from leafsight.nets.hardware import choose_device, choose_precision, count_devices, memory_gb
 from leafsight.nets.starting import StartingWeights, find_weights, given_file
 from leafsight.nets.store import measure
 from leafsight.pipeline.cache import StageCache
@@ -28,7 +28,7 @@ from leafsight.stages.fitting import MODEL
 from leafsight.stages.mine import mine, read_samples
 from leafsight.stages.select import read_selections, select
 from leafsight.stages.train_detector import Recipe, train_detector
-from leafsight.stages.workspace import Part, Workspace
+from leafsight.stages.workspace import Part, Watcher, Workspace
 
 LARGEST_STRIDE = 64
 
@@ -38,6 +38,7 @@ class Run:
     settings: Settings
     data: Dataset
     cache: StageCache
+    watchers: Sequence[Watcher] = ()
     plans: dict[str, Plan] = field(default_factory=dict)
     trainings: dict[str, Path] = field(default_factory=dict)
     mined: dict[str, list[HardSample]] = field(default_factory=dict)
@@ -45,12 +46,11 @@ class Run:
 
     def __post_init__(self) -> None:
         settings = self.settings
-        device = choose_device(settings.trainer.accelerator)
-        self.machine = Machine(device, choose_precision(settings.trainer.precision, device), memory_gb(device))
+        self.machine = machine_for(settings)
         self.miner, self.selector, self.callbacks = check_parts(settings)
-        workers = _spare_cores(device) if settings.data.workers == "auto" else settings.data.workers
+        workers = _spare_cores(self.machine) if settings.data.workers == "auto" else settings.data.workers
         photos = PhotoCache(settings.data.cache_gb, CopyStore(self.cache.root / "copies", settings.data.disk_cache_gb))
-        self._work = Workspace(photos, device, workers, list(settings.logger.values()))
+        self._work = Workspace(photos, self.machine, workers, self.watchers)
 
     def work(self, name: str = "") -> Workspace:
         return replace(self._work, name=name)
@@ -192,12 +192,20 @@ class Run:
         return choices
 
 
+def machine_for(settings: Settings) -> Machine:
+    own = settings.trainer
+    device = choose_device(own.accelerator)
+    if own.num_nodes > 1 and int(os.environ.get("SLURM_JOB_NUM_NODES", 0)) < own.num_nodes:
+        raise InputError(f"trainer.num_nodes={own.num_nodes} needs a SLURM job of that many nodes. Submit it as one.")
+    precision, devices = choose_precision(own.precision, device), count_devices(own.devices, device)
+    return Machine(device, precision, memory_gb(device), devices, own.num_nodes, own.strategy)
+
+
 def check_parts(settings: Settings) -> tuple[Part, Part, list[Part]]:
     """Builds what is configured, so that a wrong part stops a run before any training.
 
     Returns the miner, the selection rule and the training callbacks.
     """
-    choose_device(settings.trainer.accelerator)
     for model in filter(None, (settings.model, settings.classifier, settings.student)):
         given_file(model)
         if model.backbone != OWN_BACKBONE:
@@ -206,9 +214,9 @@ def check_parts(settings: Settings) -> tuple[Part, Part, list[Part]]:
     return Part.checked("mining", settings.mining), Part.checked("selection", settings.selection), callbacks
 
 
-def _spare_cores(device: str) -> int:
+def _spare_cores(machine: Machine) -> int:
     """Loader processes. On a few cores the network needs them all, and augmenting in turn costs less than sharing."""
     if sys.platform != "linux":  # Elsewhere each worker would get its own copy of the photo cache.
         return 0
-    cores = len(os.sched_getaffinity(0))
-    return min(cores // 6, 4) if device == "cpu" else min(cores - 1, 12)
+    cores = max(1, len(os.sched_getaffinity(0)) // machine.devices)
+    return min(cores // 6, 4) if machine.device == "cpu" else min(cores - 1, 12)

@@ -1,4 +1,2 @@
-csv: # Each training writes metrics.csv into its stage's folder.
-  _target_: lightning.pytorch.loggers.CSVLogger
-  name: logs
-  version: ""
+# Each training's curves are in the run's logs/ folder, whatever the logger.
+wandb: null

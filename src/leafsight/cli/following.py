@@ -1,0 +1,78 @@
+"""Following a strategy to its end: publish its model, export it, and report."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import HydraException
+from hydra.utils import instantiate
+
+from leafsight.core.errors import GateError, InputError
+from leafsight.core.files import write_json
+from leafsight.core.settings import Settings
+from leafsight.data.dataset import Dataset
+from leafsight.launching.launcher import Launcher
+from leafsight.pipeline.cache import StageCache
+from leafsight.pipeline.curves import write_curves
+from leafsight.report.page import write_page
+from leafsight.report.table import print_run
+from leafsight.stages.workspace import Watcher
+from leafsight.strategies.candidates import Outcome
+from leafsight.strategies.exporting import export_all
+from leafsight.strategies.publishing import publish_exports, publish_models
+from leafsight.strategies.run import Run, machine_for
+from leafsight.strategies.summary import summarise
+from leafsight.tracking.tracker import Tracker
+
+
+class Follower:
+    def __init__(self, data: Dataset, cache: StageCache, out: Path, group: str, label: str) -> None:
+        self.data, self.cache, self.out, self.group, self.label = data, cache, out, group, label
+
+    def score(self, settings: Settings, watchers: Sequence[Watcher]) -> float:
+        """A trial can be stopped only from this process, so on several devices it runs to its end."""
+        alone = machine_for(settings).ranks == 1
+        return self._follow(settings, self._tracker(settings), watchers if alone else ())[1].chosen.score
+
+    def finish(self, settings: Settings) -> None:
+        out, tracker = self.out, self._tracker(settings)
+        run, outcome = self._follow(settings, tracker, ())
+        failures = publish_models(run, outcome, out)
+        exports = export_all(run, outcome.chosen)
+        failures += publish_exports(run, exports, out)
+        summary, gallery = summarise(run, outcome, exports)
+        summary |= {"failures": failures, "stages": [asdict(record) for record in run.cache.records]}
+        for name, training in summary["trainings"].items():
+            write_curves(out / "logs" / f"{name.replace('/', '-')}.csv", training["epochs"])
+        write_page(summary, gallery, out / "report.html")
+        write_json(out / "summary.json", summary)
+        print_run(summary, out)
+        tracker.job(summary, gallery, _hard_samples(run), out / "model")
+        if failures:
+            raise GateError(" ".join(failures))
+
+    def _follow(self, settings: Settings, tracker: Tracker, watchers: Sequence[Watcher]) -> tuple[Run, Outcome]:
+        cache = replace(self.cache, execute=Launcher(machine_for(settings), tracker), records=[*self.cache.records])
+        run = Run(settings, self.data, cache, [tracker.epoch, *watchers])
+        try:
+            strategy = instantiate(settings.strategy, _partial_=True, _convert_="all", _recursive_=False)
+        except HydraException as error:
+            raise InputError(f"strategy: {str(error).splitlines()[0]}") from None
+        return run, strategy(run)
+
+    def _tracker(self, settings: Settings) -> Tracker:
+        if not settings.logger.wandb:
+            return Tracker()
+        from leafsight.tracking.wandb_tracker import WandbTracker  # Only for those who chose it.
+
+        return WandbTracker(settings, self.out, self.group, self.label)
+
+
+def _hard_samples(run: Run) -> list[list[Any]]:
+    names = {photo.digest: photo.path.name for photo in run.data.healthy}
+    return [
+        [stage, names[sample.digest], sample.disease, sample.confidence, len(sample.xyxy)]
+        for stage, samples in run.mined.items()
+        for sample in samples
+    ]

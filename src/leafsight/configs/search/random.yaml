@@ -1,0 +1,3 @@
+defaults: [tpe, _self_]
+sampler:
+  _target_: optuna.samplers.RandomSampler

@@ -1,0 +1,72 @@
+import os
+import shutil
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import TINY, leafsight, train
+
+from leafsight.cli.overrides import check
+from leafsight.data.dataset import load_dataset
+from leafsight.launching.launcher import Launcher
+from leafsight.pipeline.cache import StageCache
+from leafsight.strategies.candidates import evidence
+from leafsight.strategies.run import Run, machine_for
+from leafsight.tracking.tracker import Tracker
+
+# What srun does with a task count, on this one machine.
+SRUN = """#!{python}
+import os, subprocess, sys
+options = dict(each.partition("=")[::2] for each in sys.argv[1:] if each.startswith("--"))
+program = [each for each in sys.argv[1:] if not each.startswith("--")]
+environment = os.environ | dict(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+ranks = [dict(SLURM_PROCID=str(n)) for n in range(int(options["--ntasks"]))]
+tasks = [subprocess.Popen(program, env=environment | rank) for rank in ranks]
+sys.exit(max(task.wait() for task in tasks))
+"""
+
+
+def test_two_ranks_mine_and_score_as_one_does(learnt, learnt_data, cache, tmp_path):
+    data, results = load_dataset(learnt_data), []
+    data = replace(data, healthy=data.healthy[:35], select=data.select[::5][:13])  # One rank has nothing of select.
+    baseline = cache / learnt.stage("baseline") / "model"
+    for devices in (1, 2):
+        (settings,) = check([f"trainer.devices={devices}", "trainer.accelerator=cpu"], False, None)
+        run = Run(settings, data, StageCache(tmp_path / str(devices), Launcher(machine_for(settings), Tracker())))
+        mined = run.mine("mine", baseline)
+        run.select("select", mined, learnt.folder / "model", dict.fromkeys(data.classes.diseases[:1], 100.0))
+        results.append((mined, run.selections, evidence(run, "score", baseline, (1.0,), data.healthy)[0]))
+    (mined, selections, scores), (shared_mined, shared_selections, shared_scores) = results
+    assert mined and [(s.digest, s.disease) for s in mined] == [(s.digest, s.disease) for s in shared_mined]
+    assert selections == shared_selections and np.allclose(scores, shared_scores, atol=1e-5)
+
+
+def test_two_ranks_train_a_detector_and_its_student_on_each_sample_once(demo, tmp_path):
+    short = ("auto.rounds=1", "sparsity.rate=0", "export=none", "budget.max_drop=100", "trainer.accelerator=cpu")
+    no_mining = ("mining.confidence=1", "auto.scales=[1.0]", "pruning.ratio=0.3")
+    folders = (f"data.path={demo}", f"cache_dir={tmp_path / 'cache'}")
+    run = train(tmp_path, *folders, *TINY, "strategy=compress", *short, *no_mining, "trainer.devices=2")
+    assert run.summary["plans"]["detector"]["ranks"] == 2 and list(run.summary["trainings"]) == ["baseline", "distill"]
+    assert abs(run.summary["trainings"]["baseline"]["samples"] - run.summary["data"]["photos"]["train"]) <= 4
+    assert run.summary["models"]["student"]["test"]["photos"] == run.summary["data"]["photos"]["test"]
+    assert not list(tmp_path.rglob("*.pickle"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="SLURM is Linux's")
+def test_several_nodes_are_launched_through_srun_and_a_ranks_failure_is_reported(demo, tmp_path, monkeypatch):
+    overrides = (
+        f"data.path={demo}",
+        f"cache_dir={tmp_path}",
+        f"hydra.run.dir={tmp_path}",
+        *TINY,
+        "trainer.num_nodes=2",
+    )
+    assert "needs a SLURM job" in leafsight("train", *overrides).err
+    (tmp_path / "srun").write_text(SRUN.format(python=sys.executable))
+    (tmp_path / "srun").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_JOB_NUM_NODES", "2")
+    assert shutil.which("srun") == str(tmp_path / "srun")
+    result = leafsight("train", *overrides, "trainer.accelerator=cpu", "optimizer.lr=1e30")
+    assert result.code == 1 and "cpu × 2" in result.err and "baseline: Training diverged" in result.err

@@ -1,0 +1,84 @@
+import errno
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import TINY, leafsight, train
+
+from leafsight.callbacks import resuming
+
+EPOCHS = 12
+
+
+@pytest.fixture(scope="module")
+def command(demo):
+    return (f"data.path={demo}", *TINY, "strategy=baseline", f"trainer.max_epochs={EPOCHS}", "data.workers=1")
+
+
+@pytest.fixture(scope="module")
+def undisturbed(command, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    return train(folder, *command, f"cache_dir={folder / 'cache'}")
+
+
+def weights(folder):
+    return (folder / "model/weights.safetensors").read_bytes()
+
+
+def start(*overrides):
+    program = [sys.executable, "-m", "leafsight", "train", *map(str, overrides)]
+    return subprocess.Popen(
+        program, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True
+    )
+
+
+def test_a_run_that_is_killed_again_and_again_ends_with_the_same_weights(command, undisturbed, tmp_path):
+    overrides, said = (*command, f"cache_dir={tmp_path / 'cache'}"), ""
+    for stop, code in ((signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)):
+        with start(*overrides, f"hydra.run.dir={tmp_path}") as process:
+            lines = (line for line in process.stderr if "photos/s" in line)
+            assert next(lines) and next(lines)  # The first one's checkpoint is surely written.
+            time.sleep(random.Random(stop).uniform(0, 0.05))
+            os.killpg(process.pid, stop) if stop == signal.SIGKILL else process.send_signal(stop)
+            said += process.stderr.read()
+        assert process.returncode == code and not (tmp_path / "model").exists(), said
+    result = leafsight("train", *overrides, f"hydra.run.dir={tmp_path}")
+    assert "going on after epoch" in result.err and "baseline 1/" not in result.err and "Traceback" not in said
+    assert weights(tmp_path) == weights(undisturbed.folder)
+    assert len((tmp_path / "logs/baseline.csv").read_text().splitlines()) == 1 + EPOCHS
+    assert not list(tmp_path.rglob("checkpoint.pt"))
+
+
+def fill_the_disk_at(call, monkeypatch):
+    calls, write = iter(range(1, 100)), resuming.write_whole
+
+    def failing(path, content):
+        if next(calls) == call:
+            path.with_name(f".{path.name}.part").write_bytes(content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(path, content)
+
+    monkeypatch.setattr(resuming, "write_whole", failing)
+
+
+def test_after_a_full_disk_early_stopping_goes_on_counting(command, tmp_path, monkeypatch):
+    hopeless = ("callbacks.early_stopping.patience=3", "+callbacks.early_stopping.min_delta=100")
+    overrides = (*command, *hopeless, f"cache_dir={tmp_path / 'cache'}")
+    fill_the_disk_at(3, monkeypatch)
+    result = leafsight("train", *overrides, f"hydra.run.dir={tmp_path}")
+    assert result.code == 1 and "The disk is full" in result.err
+    epochs = train(tmp_path, *overrides).summary["trainings"]["baseline"]["epochs"]
+    assert [epoch["epoch"] for epoch in epochs] == [1, 2, 3, 4]
+
+
+def test_two_commands_started_together_compute_each_stage_once(demo, tmp_path):
+    overrides = (f"data.path={demo}", *TINY, "strategy=hsm", "mining.confidence=0", f"cache_dir={tmp_path / 'cache'}")
+    processes = [start(*overrides, f"hydra.run.dir={tmp_path / name}") for name in "ab"]
+    assert [process.communicate() and process.returncode for process in processes] == [0, 0]
+    stages = [stage for name in "ab" for stage in json.loads((tmp_path / name / "summary.json").read_text())["stages"]]
+    assert sorted(stage["folder"] for stage in stages if not stage["cached"]) == sorted({s["folder"] for s in stages})

@@ -1,0 +1,96 @@
+import csv
+import json
+import os
+import time
+
+import pytest
+import yaml
+from helpers import TINY, leafsight, train
+
+import leafsight as package
+from leafsight.cli import following
+from leafsight.pipeline.cache import StageCache
+
+
+@pytest.fixture
+def sweep(demo, cache, tmp_path):
+    def run(*overrides):
+        folders = (f"data.path={demo}", f"cache_dir={cache}", f"hydra.sweep.dir={tmp_path}")
+        result = leafsight("train", "-m", *folders, *TINY, "strategy=baseline", *overrides)
+        with (tmp_path / "sweep.csv").open() as file:
+            return result, list(csv.DictReader(file))
+
+    return run
+
+
+def test_a_sweep_ends_with_a_table_and_goes_on_past_a_failed_job(sweep, tmp_path):
+    result, rows = sweep("optimizer.lr=1e30,0.002,0.01")
+    assert result.code == 1 and [float(row["optimizer.lr"]) for row in rows] == [1e30, 0.002, 0.01]
+    assert rows[0]["verdict"] == "failed" and "diverged" in rows[0]["error"] and not rows[0]["select macro-F1"]
+    (best,) = [row for row in rows if row["verdict"] == "best"]
+    assert float(best["select macro-F1"]) == max(float(row["select macro-F1"]) for row in rows[1:])
+    assert f"Best on select: optimizer.lr={best['optimizer.lr']}" in result.out
+    assert "Results against optimizer.lr" in (tmp_path / "sweep.html").read_text()
+    assert [row["seed"] for row in sweep("seed=0,1")[1]] == ["0", "1"]  # The third job's folder is the last sweep's.
+
+
+@pytest.mark.parametrize("launcher", [("joblib", "hydra.launcher.n_jobs=2"), ("submitit_local",)])
+def test_launchers_run_jobs_side_by_side_and_share_their_stages(launcher, sweep, tmp_path):
+    swept = ("strategy=hsm", "mining.confidence=0.99,1", f"seed={len(launcher) + 10}")
+    result, rows = sweep(f"hydra/launcher={launcher[0]}", *launcher[1:], *swept)
+    assert result.code == 0 and len(rows) == 2
+    stages = [stage for job in "01" for stage in json.loads((tmp_path / job / "summary.json").read_text())["stages"]]
+    assert sum(stage["name"] == "baseline" and not stage["cached"] for stage in stages) == 1
+
+
+def searching(demo, tmp_path):
+    return (f"data.path={demo}", f"cache_dir={tmp_path / 'cache'}", *TINY, "strategy=baseline", "search=evolution")
+
+
+def test_a_search_goes_on_where_it_was_and_writes_the_winner_as_a_preset(demo, tmp_path, monkeypatch):
+    tried, score = [], following.Follower.score
+
+    def interrupted(self, settings, watchers):
+        tried.append(settings.optimizer.lr)
+        if len(tried) == 2:
+            raise KeyboardInterrupt
+        return score(self, settings, watchers) + 1000 * (len(tried) == 3)
+
+    monkeypatch.setattr(following.Follower, "score", interrupted)
+    overrides = (*searching(demo, tmp_path), "search.trials=3")
+    assert leafsight("train", *overrides, f"hydra.run.dir={tmp_path}").code == 130
+    run = train(tmp_path, *overrides)
+    assert len(tried) == 4 and tried[0] == 0.002 and tried[1] == tried[2] != tried[3]
+    assert yaml.safe_load((tmp_path / "conf/experiment/best.yaml").read_text())["optimizer"]["lr"] == tried[2]
+    again = train(tmp_path / "again", *overrides[:-2], "--config-dir", tmp_path / "conf", "experiment=best")
+    assert not again.computed("") and again.summary["models"] == run.summary["models"]
+
+
+def test_a_search_stops_trials_that_trail(demo, tmp_path):
+    (tmp_path / "search").mkdir()
+    (tmp_path / "search/own.yaml").write_text(
+        "sampler: {_target_: optuna.samplers.RandomSampler}\nwatch: baseline\ntrials: 2\n"
+        "pruner: {_target_: optuna.pruners.ThresholdPruner, lower: 99}\nspace: {optimizer: {name: [adamw, sgd]}}"
+    )
+    overrides = (*searching(demo, tmp_path), "search=own", "trainer.max_epochs=5", f"hydra.run.dir={tmp_path}")
+    result = leafsight("train", *overrides, "--config-dir", tmp_path)
+    assert result.err.count("After 1 epochs it trails") == 2 and "baseline 2/5" not in result.err
+    assert result.code == 1 and "No trial finished" in result.err
+
+
+def test_pruning_the_cache_spares_models_running_jobs_and_other_files(demo, tmp_path):
+    cache = tmp_path / "cache"
+    run = train(tmp_path / "run", f"data.path={demo}", f"cache_dir={cache}", *TINY, "strategy=baseline")
+    (cache / "my notes").mkdir()
+    assert "train_detector" in leafsight("cache", cache).out and leafsight("cache", demo, "--keep-gb", 0).code == 2
+    old = time.time() - 3 * 86400
+    for path in [cache / run.stage("baseline"), *(cache / run.stage("baseline")).rglob("*")]:
+        os.utime(path, (old, old))
+    listing = leafsight("cache", cache, "--older-than", 2).out
+    assert "Removed 1 entries" in listing and "train_detector" not in listing and "predict" in listing
+    for folder in cache.glob("predict-*"):
+        os.utime(folder, (old, old))
+    with StageCache(cache).in_use():
+        needed = StageCache(cache).run("needed", lambda out: None).rename(cache / f"stage-{'0' * 20}")
+        assert "predict" not in leafsight("cache", cache, "--keep-gb", 0).out and needed.exists()
+    assert (cache / "my notes").exists() and package.load(run.folder).diagnose(demo / "test/rust")[0].diagnosis
