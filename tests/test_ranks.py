@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import sys
@@ -17,29 +18,48 @@ from leafsight.tracking.tracker import Tracker
 
 # What srun does with a task count, on this one machine.
 SRUN = """#!{python}
-import os, subprocess, sys
+import json
+import os, select, subprocess, sys
 options = dict(each.partition("=")[::2] for each in sys.argv[1:] if each.startswith("--"))
 program = [each for each in sys.argv[1:] if not each.startswith("--")]
 environment = os.environ | dict(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
 ranks = [dict(SLURM_PROCID=str(n)) for n in range(int(options["--ntasks"]))]
-tasks = [subprocess.Popen(program, env=environment | rank) for rank in ranks]
-sys.exit(max(task.wait() for task in tasks))
+tasks = [subprocess.Popen(program, env=environment | rank, stdin=subprocess.PIPE, bufsize=0) for rank in ranks]
+while all(task.poll() is None for task in tasks):
+    if select.select([0], [], [], 0.05)[0]:
+        if not (byte := os.read(0, 1)):
+            break
+        for task in tasks:
+            task.stdin.write(byte)
+sys.exit(1)
 """
 
 
 def test_two_ranks_mine_and_score_as_one_does(learnt, learnt_data, cache, tmp_path):
     data, results = load_dataset(learnt_data), []
-    data = replace(data, healthy=data.healthy[:35], select=data.select[::5][:13])  # One rank has nothing of select.
+    data = replace(
+        data, healthy=data.healthy[:35], select=data.select[:: len(data.select) // 12][:13]
+    )  # One rank has nothing of select.
     baseline = cache / learnt.stage("baseline") / "model"
     for devices in (1, 2):
         (settings,) = check([f"trainer.devices={devices}", "trainer.accelerator=cpu"], False, None)
-        run = Run(settings, data, StageCache(tmp_path / str(devices), Launcher(machine_for(settings), Tracker())))
-        mined = run.mine("mine", baseline)
-        run.select("select", mined, learnt.folder / "model", dict.fromkeys(data.classes.diseases[:1], 100.0))
-        results.append((mined, run.selections, evidence(run, "score", baseline, (1.0,), data.healthy)[0]))
+        with Launcher(machine_for(settings), Tracker()) as launcher:
+            run = Run(settings, data, StageCache(tmp_path / str(devices), launcher))
+            mined = run.mine("mine", baseline)
+            run.select("select", mined, learnt.folder / "model", dict.fromkeys(data.classes.diseases[:1], 100.0))
+            results.append((mined, run.selections, evidence(run, "score", baseline, (1.0,), data.healthy)[0]))
     (mined, selections, scores), (shared_mined, shared_selections, shared_scores) = results
     assert mined and [(s.digest, s.disease) for s in mined] == [(s.digest, s.disease) for s in shared_mined]
     assert selections == shared_selections and np.allclose(scores, shared_scores, atol=1e-5)
+
+
+def test_two_ranks_run_hsrem(demo, tmp_path):
+    folders = (f"data.path={demo}", f"cache_dir={tmp_path / 'cache'}", "trainer.accelerator=cpu")
+    run = train(tmp_path, *folders, *TINY, "strategy=hsrem", "mining.confidence=0", "trainer.devices=2")
+    assert run.summary["selections"]["hsrem"]["mined"] == run.summary["data"]["photos"]["healthy"]
+    assert leafsight("evaluate", tmp_path, demo, "--json", tmp_path / "alone.json").code == 0
+    alone, shared = json.loads((tmp_path / "alone.json").read_text()), run.summary["models"][run.summary["published"]]
+    assert alone["test"]["confusion"] == shared["test"]["confusion"]
 
 
 def test_two_ranks_train_a_detector_and_its_student_on_each_sample_once(demo, tmp_path):

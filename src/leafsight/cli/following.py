@@ -1,6 +1,7 @@
 """Following a strategy to its end: publish its model, export it, and report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -32,16 +33,17 @@ class Follower:
 
     def score(self, settings: Settings, watchers: Sequence[Watcher]) -> float:
         """A trial can be stopped only from this process, so on several devices it runs to its end."""
-        alone = machine_for(settings).ranks == 1
-        return self._follow(settings, self._tracker(settings), watchers if alone else ())[1].chosen.score
+        with self._run(settings, self._tracker(settings), watchers if machine_for(settings).ranks == 1 else ()) as run:
+            return _follow(run).chosen.score
 
     def finish(self, settings: Settings) -> None:
         out, tracker = self.out, self._tracker(settings)
-        run, outcome = self._follow(settings, tracker, ())
-        failures = publish_models(run, outcome, out)
-        exports = export_all(run, outcome.chosen)
-        failures += publish_exports(run, exports, out)
-        summary, gallery = summarise(run, outcome, exports)
+        with self._run(settings, tracker, ()) as run:
+            outcome = _follow(run)
+            failures = publish_models(run, outcome, out)
+            exports = export_all(run, outcome.chosen)
+            failures += publish_exports(run, exports, out)
+            summary, gallery = summarise(run, outcome, exports)
         summary |= {"failures": failures, "stages": [asdict(record) for record in run.cache.records]}
         for name, training in summary["trainings"].items():
             write_curves(out / "logs" / f"{name.replace('/', '-')}.csv", training["epochs"])
@@ -52,14 +54,11 @@ class Follower:
         if failures:
             raise GateError(" ".join(failures))
 
-    def _follow(self, settings: Settings, tracker: Tracker, watchers: Sequence[Watcher]) -> tuple[Run, Outcome]:
-        cache = replace(self.cache, execute=Launcher(machine_for(settings), tracker), records=[*self.cache.records])
-        run = Run(settings, self.data, cache, [tracker.epoch, *watchers])
-        try:
-            strategy = instantiate(settings.strategy, _partial_=True, _convert_="all", _recursive_=False)
-        except HydraException as error:
-            raise InputError(f"strategy: {str(error).splitlines()[0]}") from None
-        return run, strategy(run)
+    @contextmanager
+    def _run(self, settings: Settings, tracker: Tracker, watchers: Sequence[Watcher]) -> Iterator[Run]:
+        with Launcher(machine_for(settings), tracker) as launcher:
+            cache = replace(self.cache, execute=launcher, records=[*self.cache.records])
+            yield Run(settings, self.data, cache, [tracker.epoch, *watchers])
 
     def _tracker(self, settings: Settings) -> Tracker:
         if not settings.logger.wandb:
@@ -67,6 +66,14 @@ class Follower:
         from leafsight.tracking.wandb_tracker import WandbTracker  # Only for those who chose it.
 
         return WandbTracker(settings, self.out, self.group, self.label)
+
+
+def _follow(run: Run) -> Outcome:
+    try:
+        strategy = instantiate(run.settings.strategy, _partial_=True, _convert_="all", _recursive_=False)
+    except HydraException as error:
+        raise InputError(f"strategy: {str(error).splitlines()[0]}") from None
+    return strategy(run)
 
 
 def _hard_samples(run: Run) -> list[list[Any]]:

@@ -1,60 +1,62 @@
-"""Running a stage. On several devices only the stage is launched, never the script, so a sweep stays one sweep."""
+"""Running a stage. On several devices only stages are launched, never the script, so a sweep stays one sweep."""
 
 import os
 import pickle
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from leafsight.core.errors import LeafsightError
-from leafsight.pipeline.cache import Task
+from leafsight.pipeline.cache import LOCKS, Task
 from leafsight.pipeline.plan import Machine
 from leafsight.runtime.engines import cores
 from leafsight.stages.workspace import SHARED_STAGES
 from leafsight.tracking.tracker import Tracker
 
-TASK, ERROR, MEETING = "task.pickle", "error.txt", "meeting"
+MACHINE, TASK, DONE, ERROR, MEETING = "machine.pickle", "task.pickle", "done", "error.txt", "meeting"
 
 
-@dataclass(frozen=True)
-class Launcher:
-    machine: Machine
-    tracker: Tracker
+class Launcher(ExitStack):
+    """The ranks start with the first stage that they share, and end with this context."""
+
+    def __init__(self, machine: Machine, tracker: Tracker) -> None:
+        super().__init__()
+        self.machine, self.tracker = machine, tracker
+        self.ranks: list[subprocess.Popen[bytes]] = []
 
     def __call__(self, task: Task) -> None:
         if self.machine.ranks == 1 or task.stage not in SHARED_STAGES:
             with self.tracker.stage(task):
                 task.run()
             return
-        # In the stage's folder, which every node sees. It is made anew, and for this user alone.
-        with TemporaryDirectory(dir=task.out) as scratch, ExitStack() as stack:
-            Path(scratch, TASK).write_bytes(pickle.dumps((self, task)))
-            ranks = [
-                stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, env=environment))
-                for command, environment in self._commands([sys.executable, "-m", "leafsight.launching.rank", scratch])
+        if not self.ranks:
+            # In the cache, which every node sees. It is made anew, and for this user alone.
+            self.folder = Path(self.enter_context(TemporaryDirectory(dir=task.out.parent / LOCKS)))
+            (self.folder / MACHINE).write_bytes(pickle.dumps(self.machine))
+            # A byte on a rank's input starts a stage. It ends when its input does, even if this process is killed.
+            self.ranks = [
+                self.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=environment))
+                for command, environment in self._commands()
             ]
-            try:
-                while None in (codes := [rank.poll() for rank in ranks]) and not any(codes):
-                    time.sleep(0.05)
-            finally:
-                for rank in ranks:  # A rank ends when its input does, which also happens if this process is killed.
-                    assert rank.stdin
-                    rank.stdin.close()
-            if any(codes):
-                error = Path(scratch, ERROR)
-                cause = (
-                    error.read_text("utf-8")
-                    if error.exists()
-                    else f"A rank ended with code {next(filter(None, codes))}."
-                )
+        (self.folder / TASK).write_bytes(pickle.dumps((self.tracker, task)))
+        for rank in self.ranks:
+            assert rank.stdin
+            with suppress(BrokenPipeError):
+                rank.stdin.write(b"\n")
+        while not (self.folder / DONE).exists():
+            if codes := [code for rank in self.ranks if (code := rank.poll()) is not None]:
+                error = self.folder / ERROR
+                cause = error.read_text("utf-8") if error.exists() else f"A rank ended with code {codes[0]}."
                 raise LeafsightError(f"{task.name}: {cause}")
+            time.sleep(0.02)
+        (self.folder / DONE).unlink()
 
-    def _commands(self, program: list[str]) -> list[tuple[list[str], dict[str, str]]]:
+    def _commands(self) -> list[tuple[list[str], dict[str, str]]]:
         devices, nodes = self.machine.devices, self.machine.nodes
+        program = [sys.executable, "-m", "leafsight.launching.rank", os.fspath(self.folder)]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}  # For the user's own parts.
         if nodes > 1:
             shape = [f"--nodes={nodes}", f"--ntasks={self.machine.ranks}", f"--ntasks-per-node={devices}"]

@@ -9,16 +9,16 @@ form: sigmoid # Each class on its own, as the detector scores them. Or softmax, 
 classes: 0.1 # The gains of the soft loss' parts.
 objectness: 0.1
 boxes: 0.1
-features: 1.0
-epochs: 2.0 # As a share of a full training's.
-lr: 1.5 # Times distill.optimizer.lr.
+features: 0.2
+epochs: 1.0 # As a share of a full training's.
+lr: 0.5 # Times distill.optimizer.lr.
 optimizer:
   backbone_lr: 1.0
 freeze_backbone: false
-freeze_stride: 0
+freeze_stride: 0 # As model.freeze_stride. 8 is a third quicker, and suits all but uniform pruning.
 freeze_depthwise: true
-healthy_share: 0.2 # Of the samples are healthy photos, boxed by the teacher.
+healthy_share: 0.3 # Of the samples are healthy photos, boxed by the teacher.
 augment:
   paste: 0.5
-  graft: 0.3
+  graft: 0.0
 scales: null # The sizes that the student views a photo at. null takes the teacher's.
