@@ -22,9 +22,10 @@ PEER_EXPORT = """
 import sys
 from ultralytics import YOLO
 name, format, size = sys.argv[1:]
-YOLO(name + ".yaml").save(name + ".pt")
+file = name.replace("yolo", "peer") + ".pt"  # It would take a known name for published weights.
+YOLO(name + ".yaml").save(file)
 int8 = {"int8": True, "data": "data/data.yaml", "fraction": 0.3} if format.endswith("int8") else {}
-print("\\n", YOLO(name + ".pt").export(format=format.removesuffix("-int8"), imgsz=int(size), device="cpu", **int8))
+print("\\n", YOLO(file).export(format=format.removesuffix("-int8"), imgsz=int(size), device="cpu", **int8))
 """
 TIMING = """
 import json, os, statistics, sys, time

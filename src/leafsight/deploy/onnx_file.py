@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,8 @@ def write_openvino(net: Network, image_size: int, layers: Sequence[Layer], folde
     openvino = import_openvino()
     graph = _quantised(_float_graph(net, image_size), layers, throughout=False)
     model = openvino.Core().read_model(graph.SerializeToString())
+    # Folded now, the graph has a third of the nodes, and every start compiles it that much sooner.
+    import_module("openvino._offline_transformations").apply_moc_transformations(model, False)
     openvino.save_model(model, folder / FILES["openvino"][0], compress_to_fp16=False)
 
 

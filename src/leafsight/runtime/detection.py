@@ -55,7 +55,7 @@ def decode_yolo(levels: Sequence[Array], anchors: Array, strides: Sequence[int])
         require_finite(logits)
         row, column, anchor = np.nonzero(logits[..., 4] > np.log(LOWEST_SCORE))
         activated = sigmoid(logits[row, column, anchor])
-        centre, size = centre_and_size(activated, np.stack([column, row], 1), sizes[anchor] / stride)
+        centre, size = centre_and_size(activated, np.stack([column, row], 1, dtype=np.float32), sizes[anchor] / stride)
         xyxy.append(np.hstack([centre - size / 2, centre + size / 2]) * stride)
         scores.append(activated[:, 4:5] * activated[:, 5:])
     return Candidates(np.concatenate(xyxy), np.concatenate(scores))
@@ -82,7 +82,7 @@ def suppress(boxes: Boxes, most: int = MOST_BOXES) -> Array:
 
 
 def _settle(candidates: Candidates, width: int, height: int, least_score: float) -> Found:
-    xyxy = (candidates.xyxy / (width, height, width, height)).clip(0, 1)
+    xyxy = (candidates.xyxy / np.array([width, height] * 2, np.float32)).clip(0, 1)
     visible = (xyxy[:, 2:] > xyxy[:, :2]).all(1)
     xyxy, scores = xyxy[visible], candidates.scores[visible]
     place, kind = np.nonzero(scores >= least_score)

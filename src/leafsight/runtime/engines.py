@@ -4,7 +4,6 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,8 @@ FILES = {
     "openvino": ("model.xml", "model.bin"),
 }
 _MOST_THREADS = 4
-_SHAPES_COMPILED = 12
-_USES_BEFORE_COMPILING = 8
+_SHAPES_COMPILED = 6
+_USES_BEFORE_COMPILING = 50
 
 
 def cores() -> int:
@@ -93,18 +92,19 @@ def openvino_engine(folder: Path) -> Engine:
     options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _threads(), "ENABLE_CPU_PINNING": False}
     uses: Counter[tuple[int, ...]] = Counter()
 
-    @lru_cache(_SHAPES_COMPILED)
     def compiled(shape: tuple[int, ...] | None) -> Any:
         shaped = model.clone()
         if shape:
             shaped.reshape([1, *shape])
         return core.compile_model(shaped, "CPU", options).create_infer_request()
 
-    compiled(None)
+    any_shape, fixed = compiled(None), {}
 
     def run(image: Array) -> list[Array]:
         uses[image.shape] += 1
-        request = compiled(image.shape if uses[image.shape] > _USES_BEFORE_COMPILING else None)
+        if uses[image.shape] == _USES_BEFORE_COMPILING and len(fixed) < _SHAPES_COMPILED:
+            fixed[image.shape] = compiled(image.shape)
+        request = fixed.get(image.shape, any_shape)
         return [output[0] for output in request.infer([image[None]], share_inputs=True).to_tuple()]
 
     return run

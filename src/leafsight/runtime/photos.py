@@ -124,6 +124,7 @@ def letterbox(pixels: Array, stride: int) -> Array:
 
 def is_blank(pixels: Array) -> bool:
     """No detail but sensor noise: a covered lens, a black frame, an empty sheet."""
-    thumbnail = resize(pixels, (THUMBNAIL, THUMBNAIL)).astype(np.float32)
+    small = Image.fromarray(pixels).resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR, reducing_gap=2)
+    thumbnail = np.asarray(small, np.int16)
     detail = np.abs(np.diff(thumbnail, axis=0)[:, 1:]) + np.abs(np.diff(thumbnail, axis=1)[1:])
     return bool((detail < BLANK_DETAIL).mean() > BLANK_PERCENTILE / 100)
