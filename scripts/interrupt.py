@@ -1,6 +1,6 @@
 """Kill a run at random moments, restart it each time, and compare its weights with an undisturbed run's.
 
-    python scripts/interrupt.py [--kills 20] [OVERRIDE...]
+python scripts/interrupt.py [--kills 20] [OVERRIDE...]
 """
 
 import argparse

@@ -6,7 +6,7 @@ from typing import Any
 
 Figures = dict[str, Any]
 COMPRESSION_HEADINGS = ("", "M parameters", "INT8 MB", "GFLOPs", "ms", "val mAP50", "select macro-F1", "gate")
-EXPORT_HEADINGS = ("", "MB", "ms", "float ms", "torch ms", "same diagnosis", "val mAP50", "select macro-F1", "verdict")
+EXPORT_HEADINGS = ("", "MB", "ms", "float ms", "torch ms", "same diagnosis", "val mAP50", "select as fitted", "verdict")
 
 
 def points(value: float | None, interval: list[float] | None = None, signed: bool = False) -> str:

@@ -98,7 +98,8 @@ def openvino_engine(folder: Path) -> Engine:
             shaped.reshape([1, *shape])
         return core.compile_model(shaped, "CPU", options).create_infer_request()
 
-    any_shape, fixed = compiled(None), {}
+    any_shape = compiled(None)
+    fixed: dict[tuple[int, ...], Any] = {}
 
     def run(image: Array) -> list[Array]:
         uses[image.shape] += 1

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from leafsight.core.files import read_json
+from leafsight.deploy.profiling import profile
 from leafsight.deploy.timing import Timing
 from leafsight.metrics.comparing import losses_beyond, macro_f1_change, map50_change
-from leafsight.stages.profile import PROFILE, profile
 from leafsight.strategies.candidates import Candidate, evidence
 from leafsight.strategies.run import Run
 
@@ -17,12 +16,13 @@ def assess(run: Run, models: Sequence[Candidate], timing: Timing) -> dict[str, d
     teacher, val = models[0], run.data.val + run.data.val_healthy
     found = [evidence(run, f"evaluate {each.name} on val", each.folder, each.card.scales, val)[1] for each in models]
     figures = {}
+    times: dict[str, float] = {}
     for model, boxes in zip(models, found, strict=True):
         changes = {
             "map50": map50_change(val, found[0], boxes, len(teacher.card.classes.names)),
             "macro_f1": macro_f1_change(teacher.on_select, model.on_select),
         }
-        costs = run.cache.run(f"profile {model.name}", profile, model.folder, replace(timing, scales=model.card.scales))
+        costs = profile(model.folder, replace(timing, scales=model.card.scales), times)
         faults = losses_beyond(run.settings.budget.max_drop, changes)
-        figures[model.name] = read_json(costs / PROFILE) | changes | {"faults": faults}
+        figures[model.name] = costs | changes | {"faults": faults}
     return figures

@@ -1,32 +1,33 @@
-"""Measure what a detector costs: its size, its arithmetic, its time, and how sparse its scales are."""
+"""What a detector costs: its size, its arithmetic, its time, and how sparse its scales are."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from leafsight.core.files import write_json
 from leafsight.deploy.timing import Timing, network_ms
 from leafsight.nets.blocks import batch_norm_scales
 from leafsight.nets.costs import int8_bytes, multiply_adds
 from leafsight.nets.store import load_network
 from leafsight.runtime.card import Card
 
-PROFILE = "profile.json"
 _SCALE_EDGES = np.linspace(0, 3, 31)
 
 
-def profile(out: Path, model: Path, timing: Timing) -> None:
+def profile(model: Path, timing: Timing, times: dict[str, float]) -> dict[str, Any]:
+    """Not a stage: a time holds for this machine, now. `times` spares timing one shape of network twice."""
     card = Card.read(model)
     net = load_network(model, card)
     views = timing.views(card.image_size, net.stride)
     scales = torch.cat(batch_norm_scales(net)).detach().abs().numpy()
     counts, _ = np.histogram(scales.clip(max=_SCALE_EDGES[-1]), _SCALE_EDGES)
-    figures = {
+    if (shape := repr((card.architecture, timing))) not in times:
+        times[shape] = network_ms(net, card, timing)
+    return {
         "parameters": card.architecture["parameters"],
         "size_mb": int8_bytes(net) / 1e6,
         "gflops": sum(2 * sum(multiply_adds(net, *view.shape[:2]).values()) for view in views) / 1e9,
-        "latency_ms": network_ms(net, card, timing),
+        "latency_ms": times[shape],
         "scale_histogram": {"edges": _SCALE_EDGES.round(2).tolist(), "counts": counts.tolist()},
     }
-    write_json(out / PROFILE, figures)
