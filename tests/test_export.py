@@ -167,6 +167,14 @@ def test_damaged_weights_are_refused_rather_than_read_as_healthy(format, exporte
         package.load(bundle)
 
 
+@pytest.mark.parametrize("format", ["ncnn", "openvino"])
+def test_a_bundle_checked_out_on_windows_gives_the_same_diagnoses(format, exported, photos, tmp_path):
+    bundle = shutil.copytree(exported(format), tmp_path / "bundle")
+    for name in ("model.json", FILES[format][0]):
+        (bundle / name).write_bytes((bundle / name).read_bytes().replace(b"\n", b"\r\n"))
+    assert package.load(bundle).diagnose(photos) == package.load(exported(format)).diagnose(photos)
+
+
 def test_a_bundles_own_code_is_never_run_by_loading_it(exported, photos, tmp_path):
     bundle = shutil.copytree(exported("onnx"), tmp_path / "bundle")
     for file in bundle.rglob("*.py"):

@@ -230,6 +230,12 @@ class Settings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     cache_dir: str
 
+    @property
+    def size_limit_mb(self) -> float | None:
+        """A compression with no other aim aims at a megabyte."""
+        aimless = "budget" in self.reads and self.pruning.ratio is None and not self.budget.latency_ms
+        return self.budget.size_mb or (1.0 if aimless else None)
+
 
 def flattened(node: Any, prefix: str = "") -> dict[str, Any]:
     """Nested settings by their dotted keys."""

@@ -28,7 +28,7 @@ from leafsight.runtime.model import Model
 from leafsight.runtime.photos import letterbox, resize
 
 _CALIBRATION_PHOTOS = 60
-_FLOAT_ALLOWANCES = (0.02, 0.1, 0.3)  # Shares of the weights that may stay float. The next is tried if one fails.
+_FLOAT_ALLOWANCES = (0.015, 0.1, 0.3)  # Shares of the weights that may stay float. The next is tried if one fails.
 _END_TO_END_PHOTOS, _END_TO_END_AGREEMENT = 40, 90
 
 

@@ -14,7 +14,9 @@ from leafsight.runtime.engines import ENGINES, FILES
 
 
 def checksum(folder: Path, format: str) -> str:
-    return hashlib.sha256(b"".join((folder / name).read_bytes() for name in FILES[format])).hexdigest()
+    *texts, weights = ((folder / name).read_bytes() for name in FILES[format])
+    # Git on Windows changes a text file's line ends.
+    return hashlib.sha256(b"".join([*(text.replace(b"\r", b"") for text in texts), weights])).hexdigest()
 
 
 class BundleBackend:

@@ -40,7 +40,7 @@ class Bundle:
 
     format: str  # onnx, ncnn or openvino.
     precision: str  # float32 or int8.
-    sha256: str  # Of the network's files, one after the other.
+    sha256: str  # Of the network's files, one after the other, with Unix line ends.
     strides: tuple[int, ...] = ()  # A detector's, one for each output.
     anchors: tuple[tuple[tuple[float, float], ...], ...] = ()  # Widths and heights in pixels, for each output.
 
@@ -107,6 +107,10 @@ class Card:
     def _check(self) -> None:
         if not (min(self.scales) > 0 and 0 < self.reading_size <= 16384 and 0 <= self.rule.threshold <= 1):
             raise ValueError("a size or the threshold is out of range")
+        if self.bundle and self.draws_boxes:
+            strides, anchors = np.array(self.bundle.strides, int), np.array(self.bundle.anchors, float)
+            if anchors.shape[::2] != (len(strides), 2) or min(strides.min(), anchors.min()) <= 0:
+                raise ValueError("the anchors don't fit the strides")
         choice, confidence = self.rule.decide(np.zeros((1, 1, 1, len(self.classes.diagnoses))))
         if not (np.isfinite(confidence).all() and self.classes.diagnoses[choice[0]] and self.architecture["family"]):
             raise ValueError("the rule gives no answer")

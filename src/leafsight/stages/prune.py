@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +68,7 @@ def prune(
 
 
 def _ratio_for(goal: Goal, pruner: Pruner, card: Card) -> float:
-    pruned, ratio = cache(pruner.pruned), 0.0
+    pruned, ratio = lru_cache(1)(pruner.pruned), 0.0
 
     def size_mb(ratio: float) -> float:
         return int8_bytes(pruned(ratio)) / 1e6 / _SIZE_MARGIN

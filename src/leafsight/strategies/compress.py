@@ -19,7 +19,6 @@ from leafsight.strategies.schooling import School
 from leafsight.strategies.teachers import given_teacher
 
 _SPARSITY = "leafsight.callbacks.sparsity.BatchNormSparsity"
-_DEFAULT_SIZE_MB = 1.0
 
 
 def compress(run: Run) -> Outcome:
@@ -86,5 +85,4 @@ def _goal(run: Run, timing: Timing) -> Goal:
     pruning, budget = run.settings.pruning, run.settings.budget
     if pruning.ratio is not None:
         return Goal(1 - (1 - pruning.ratio) ** (1 / pruning.steps), None, None, None, 1)
-    size_mb = budget.size_mb or (None if budget.latency_ms else _DEFAULT_SIZE_MB)
-    return Goal(None, size_mb, budget.latency_ms, timing if budget.latency_ms else None, 1)
+    return Goal(None, run.settings.size_limit_mb, budget.latency_ms, timing if budget.latency_ms else None, 1)

@@ -36,7 +36,7 @@ def publish_models(run: Run, outcome: Outcome, out: Path) -> list[str]:
 
 
 def publish_exports(run: Run, exports: Sequence[Export], out: Path) -> list[str]:
-    failures, limit = [], run.settings.budget.size_mb
+    failures, limit = [], run.settings.size_limit_mb
     for export in exports:
         figures = export.figures
         figures["folder"] = str(folder := bundle_destination(out / "export" / figures["name"], not figures["faults"]))

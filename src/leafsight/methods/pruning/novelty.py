@@ -32,7 +32,8 @@ def measure_novelty(net: nn.Module, groups: Sequence[Group], images: Tensor) -> 
     def reading(name: str, indices: Any) -> tuple[Tensor, Tensor]:
         weight = net.get_parameter(f"{name}.weight").detach()[:, indices].movedim(1, 0)
         weights = (weight.reshape(*weight.shape[:2], -1) * influence[name].sqrt()[:, None]).flatten(1)
-        return covariance[name][indices][:, indices], weights
+        # Only their products with one another count, and a square factor has the same.
+        return covariance[name][indices][:, indices], torch.linalg.qr(weights.T, mode="r").R.T
 
     return [
         _greedy([reading(name, copy) for name, indices in group.readers for copy in indices], group.width)
