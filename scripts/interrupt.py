@@ -42,7 +42,7 @@ def main() -> None:
         while kills < options.kills:
             process = start(rough, options.overrides)
             try:
-                process.communicate(timeout=rng.uniform(0, 3 * seconds / options.kills))
+                process.communicate(timeout=rng.uniform(0, 1.8 * seconds / options.kills))
                 break
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
