@@ -1,0 +1,71 @@
+"""The callback that compresses a training's saved activations. `actnn=` sets it up."""
+
+from contextlib import ExitStack
+from typing import Annotated, Any, Literal
+
+import torch
+from lightning import Callback, Trainer
+from pydantic import Field, PositiveFloat, validate_call
+from torch import Tensor
+
+from leafsight.core.console import console
+from leafsight.methods.activations.choosing import choose_level
+from leafsight.methods.activations.compressor import Compressor
+from leafsight.methods.activations.levels import Level, levels_on
+from leafsight.methods.activations.memory import defragment, free_bytes
+from leafsight.nets.interface import network_input
+
+
+class ActivationCompression(Callback):
+    """It watches `learner.net` during a training step alone, so copies of the network carry nothing of it."""
+
+    @validate_call
+    def __init__(
+        self,
+        level: Literal["l1", "l2", "l3", "l4", "l5", "auto"],
+        bits: Annotated[float, Field(ge=1, le=8)] = 2,
+        budget_gb: PositiveFloat | None = None,
+        fused: bool = True,
+    ) -> None:
+        self.level, self.bits, self.budget_gb, self.fused = level, bits, budget_gb, fused
+        self.compressor: Compressor | None = None
+        self._chosen = False
+        self._step = ExitStack()
+
+    def on_train_batch_start(self, trainer: Trainer, learner: Any, batch: Any, batch_idx: int) -> None:
+        if not self._chosen:
+            self._chosen = True
+            if level := self._choose(trainer, learner, images=batch[0]):
+                if level.defragments:
+                    defragment()
+                seed = hash((torch.initial_seed(), trainer.global_rank, trainer.global_step))
+                self.compressor = Compressor(level, learner.device, seed, self.fused)
+        if self.compressor:
+            self._step.enter_context(self.compressor.step(learner.net))
+
+    def on_before_backward(self, trainer: Trainer, learner: Any, loss: Tensor) -> None:
+        self._step.close()
+
+    def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._step.close()
+
+    def on_exception(self, trainer: Trainer, learner: Any, exception: BaseException) -> None:
+        self._step.close()
+
+    def _choose(self, trainer: Trainer, learner: Any, images: Tensor) -> Level | None:
+        device = learner.device
+        levels = levels_on(device.type, self.bits)
+        name: str = self.level
+        note = ""
+        if name == "auto":
+            sharers = 1 if device.type == "cuda" else trainer.num_devices
+            budget = self.budget_gb * 1e9 if self.budget_gb else free_bytes(device) / sharers
+            with trainer.precision_plugin.forward_context():
+                name, need = choose_level(learner.net, network_input(images[:1]), len(images), levels, budget)
+            note = f"actnn=auto takes {name}: a step needs about {need / 1e9:.3g} GB of {budget / 1e9:.3g} GB."
+        elif name not in levels:
+            note = f"Note: what actnn={name} adds to l3 needs CUDA. On this {device.type} device it trains as l3."
+            name = "l3"
+        if note and trainer.is_global_zero:
+            console.print(note)
+        return levels.get(name)

@@ -1,0 +1,66 @@
+"""Choosing the lightest level at which a step fits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from leafsight.core.errors import InputError
+from leafsight.methods.activations.compressor import Compressor, Tally
+from leafsight.methods.activations.levels import Level
+
+_WORKING_TENSORS = 5  # Of the largest activation's size: a layer's inputs, gradients and scratch space.
+_PARAMETER_COPIES = 3.5  # A gradient, the optimiser's two moments and a half-precision cast.
+_FRAGMENTATION = 1.15
+
+
+@dataclass(frozen=True)
+class Need:
+    """Bytes that a step takes, besides what the process holds before it."""
+
+    fixed: float
+    a_photo: float
+
+    def of(self, batch_size: int) -> float:
+        return self.fixed + batch_size * self.a_photo
+
+
+def needs(net: nn.Module, photo: Tensor, levels: dict[str, Level]) -> Iterator[tuple[str, Need]]:
+    """From `off` to the tightest level, by a forward pass at each on a batch of one `photo`."""
+    fixed = _PARAMETER_COPIES * sum(each.nbytes for each in net.parameters() if each.requires_grad)
+    for index, (name, level) in enumerate(levels.items()):
+        tally = _measured(net, photo, level)
+        working = _WORKING_TENSORS * tally.largest
+        if index == 0:  # Measured in passing, as even one photo may not fit uncompressed.
+            yield "off", Need(fixed, (tally.plain + tally.largest) * _FRAGMENTATION)
+        waste = 1 if level.defragments else _FRAGMENTATION
+        yield name, Need(fixed, (tally.stored - tally.swapped + working) * waste)
+
+
+def choose_level(
+    net: nn.Module, photo: Tensor, batch_size: int, levels: dict[str, Level], budget: float
+) -> tuple[str, float]:
+    """The level's name, or `off`, and the bytes that a step takes at it."""
+    for name, need in needs(net, photo, levels):
+        if need.of(batch_size) <= budget:
+            return name, need.of(batch_size)
+    fitting = int((budget - need.fixed) / need.a_photo)
+    cure = f"Use data.batch_size={fitting}" if fitting > 0 else "Choose a smaller model or data.image_size"
+    raise InputError(
+        f"actnn=auto: a step takes about {need.of(batch_size) / 1e9:.3g} GB even at {name}, and has "
+        f"{budget / 1e9:.3g} GB. {cure}, or set a larger actnn.budget_gb."
+    )
+
+
+def _measured(net: nn.Module, photo: Tensor, level: Level) -> Tally:
+    """In eval mode a network saves the same tensors, and changes no statistic and draws no random number."""
+    modes = {layer: layer.training for layer in net.modules()}
+    compressor = Compressor(level, photo.device, fused=False)
+    try:
+        with compressor.step(net), torch.enable_grad():
+            net.eval()(photo)
+    finally:
+        for layer, training in modes.items():
+            layer.training = training
+    return compressor.tally

@@ -1,0 +1,126 @@
+"""Taking over what a network saves for its backward pass."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from operator import methodcaller
+from typing import Any
+from weakref import WeakSet
+
+import torch
+from torch import Tensor, UntypedStorage, nn
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils._python_dispatch import _disable_current_modes
+
+from leafsight.methods.activations.codec import Quantised, quantise
+from leafsight.methods.activations.forms import Activation, Form, Kept, View
+from leafsight.methods.activations.levels import Level
+from leafsight.methods.activations.lineage import Lineage
+from leafsight.methods.activations.sensitivity import BitBudget
+
+_MOST_READS = 4  # Times its size. A longer chain of residual sums is cut by storing one of them.
+_LEAST_ROWS = 32  # Fewer would mostly store a group's padding.
+
+
+@dataclass
+class Tally:
+    """Bytes of activations in one forward pass."""
+
+    plain: int = 0  # What autograd asked to save.
+    stored: int = 0
+    swapped: int = 0  # The part of `stored` that went to the host.
+    largest: int = 0  # Of a single activation, uncompressed.
+
+
+class Compressor:
+    def __init__(self, level: Level, device: torch.device, seed: int = 0, fused: bool = True) -> None:
+        self.level, self.fused = level, fused
+        self.generator = torch.Generator(device).manual_seed(seed)  # Its own, so that dropout draws what it would.
+        self.budget = BitBudget(level.bits) if level.by_sensitivity else None
+        self.tally = Tally()
+
+    @contextmanager
+    def step(self, net: nn.Module) -> Iterator[None]:
+        """Compresses inside calls of `net` or its parts. A loss stays exact, as does any other network."""
+        self.tally = Tally()
+        self._counted: WeakSet[UntypedStorage] = WeakSet()
+        self._lineage = lineage = Lineage(self._before_convolution)
+        if self.budget:
+            self.budget.start_step()
+        calls: list[ExitStack] = []
+
+        def enter(layer: nn.Module, inputs: Sequence[Any]) -> None:
+            calls.append(call := ExitStack())
+            if len(calls) == 1 and torch.is_grad_enabled():
+                lineage.admit(inputs)
+                call.enter_context(lineage)
+                call.enter_context(saved_tensors_hooks(self._save, methodcaller("restore")))
+
+        def leave(layer: nn.Module, inputs: Sequence[Any], output: Any) -> None:
+            calls.pop().close()
+            lineage.release([output])
+
+        with ExitStack() as hooks:
+            for layer in (net, *_parts(net)):
+                hooks.enter_context(layer.register_forward_pre_hook(enter))
+                hooks.enter_context(layer.register_forward_hook(leave, always_call=True))
+            try:
+                yield
+            finally:
+                while calls:  # An interrupt skips the hooks.
+                    calls.pop().close()
+                self.tally.largest = lineage.largest
+                lineage.activations.clear()
+
+    def _save(self, tensor: Tensor) -> Form:
+        view = self._lineage.view(tensor)
+        if view is None:  # A tensor that held its own graph would never be freed.
+            return Kept(tensor.detach() if tensor.grad_fn else tensor)
+        activation, storage = view.activation, tensor.untyped_storage()
+        if storage not in self._counted:
+            self._counted.add(storage)
+            self.tally.plain += storage.nbytes()
+        gates, activation.gates = activation.gates and tensor.requires_grad, False
+        if gates and self._rounds(activation) and not self.level.convolutions_only:
+            # A ReLU needs only which values passed, and rounding its output would open gates that were shut.
+            with _disable_current_modes():
+                return self._quantise(tensor.detach().sign(), 1, None)
+        if activation.form is None or activation.reads > _MOST_READS * activation.layout.shape.numel():
+            with _disable_current_modes():
+                self._store(activation, tensor)
+        return view
+
+    def _store(self, activation: Activation, tensor: Tensor) -> None:
+        whole = tensor.detach().as_strided(*activation.layout, 0)
+        activation.reads = whole.numel()
+        if self._rounds(activation) and not self.level.convolutions_only:
+            bits = self.budget.next_bits() if self.budget else int(self.level.bits)
+            activation.form = rounded = self._quantise(whole, bits, self.generator)
+            if self.budget:
+                self.budget.watch(tensor, rounded)
+        else:
+            activation.form = form = (activation.lossless or Kept)(whole)
+            self.tally.stored += form.nbytes
+
+    def _before_convolution(self, view: View) -> None:
+        """Autograd has saved the input by now, and only here does it show for whom."""
+        activation = view.activation
+        if isinstance(kept := activation.form, Kept) and self._rounds(activation):
+            self.tally.stored -= kept.nbytes
+            activation.form = self._quantise(kept.tensor, int(self.level.bits), self.generator)
+
+    def _rounds(self, activation: Activation) -> bool:
+        return activation.dtype.is_floating_point and not activation.exact and activation.layout.rows >= _LEAST_ROWS
+
+    def _quantise(self, tensor: Tensor, bits: int, generator: torch.Generator | None) -> Quantised:
+        form = quantise(tensor, bits, generator, self.fused)
+        self.tally.stored += form.nbytes
+        if not self.level.swaps:
+            return form
+        self.tally.swapped += form.words.nbytes
+        return form.on_host()
+
+
+def _parts(net: nn.Module) -> Iterator[nn.Module]:
+    for child in net.children():
+        yield from _parts(child) if isinstance(child, nn.ModuleList | nn.ModuleDict) else [child]

@@ -1,0 +1,126 @@
+"""The forms in which an activation waits for the backward pass. `codec.Quantised` is the lossy one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from leafsight.methods.activations.codec import Layout, Quantised
+
+
+class Form(Protocol):
+    def restore(self) -> Tensor: ...
+
+
+@dataclass(eq=False)
+class Activation:
+    """The values that one operation wrote into a block of memory."""
+
+    layout: Layout
+    dtype: torch.dtype
+    form: Form | None = None  # None until it is saved, unless it follows from others that are.
+    reads: int = 0  # Stored values that restoring it takes.
+    exact: bool = False  # It must not be rounded.
+    lossless: Callable[[Tensor], "WindowPlaces"] | None = None  # A smaller exact form.
+    version: int | None = None  # Of its tensor, when a watched layer last returned it.
+    gates: bool = False  # A ReLU's output, before the ReLU itself has saved it.
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor, as a window on an activation."""
+
+    activation: Activation
+    layout: Layout
+    offset: int
+
+    def restore(self) -> Tensor:
+        activation = self.activation
+        assert activation.form
+        whole = activation.form.restore()
+        if whole.stride() != activation.layout.strides or whole.dtype != activation.dtype:
+            whole = whole.new_empty_strided(*activation.layout, dtype=activation.dtype).copy_(whole)
+        return whole if self.layout == activation.layout else whole.as_strided(*self.layout, self.offset)
+
+
+@dataclass(frozen=True)
+class Kept:
+    tensor: Tensor
+
+    @property
+    def nbytes(self) -> int:
+        return self.tensor.nbytes
+
+    def restore(self) -> Tensor:
+        return self.tensor
+
+
+@dataclass(frozen=True)
+class Recomputed:
+    operation: Callable[..., Tensor]
+    arguments: tuple[Any, ...]  # With views in place of activations.
+    options: dict[str, Any]
+
+    def restore(self) -> Tensor:
+        return self.operation(*_restored(self.arguments), **self.options)
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_restored(each) for each in value]
+    return value.restore() if isinstance(value, View) else value
+
+
+@dataclass(frozen=True)
+class Normalised:
+    """A batch norm's output, by the statistics of the forward pass."""
+
+    source: View
+    scale: Tensor
+    shift: Tensor
+
+    def restore(self) -> Tensor:
+        form, layout = self.source.activation.form, self.source.layout
+        if isinstance(form, Quantised) and form.layout == layout and layout.innermost == 1:
+            return form.scaled(self.scale, self.shift).restore()
+        mean, variance = torch.zeros_like(self.scale), torch.ones_like(self.scale)
+        return torch.native_batch_norm(self.source.restore(), self.scale, self.shift, mean, variance, False, 0, 0)[0]
+
+
+@dataclass(frozen=True)
+class WindowPlaces:
+    """A max-pooling's indices, each as one byte for its place in the window."""
+
+    places: Tensor
+    window: "Window"
+
+    @property
+    def nbytes(self) -> int:
+        return self.places.nbytes
+
+    def restore(self) -> Tensor:
+        places, window = self.places.int(), self.window
+        return ((places >> 4) * window.input_width + (places & 15)).long().add_(window.corners(places))
+
+
+@dataclass(frozen=True)
+class Window:
+    LARGEST = 16  # A side, so that a row and a column share a byte.
+
+    stride: tuple[int, int]
+    padding: tuple[int, int]
+    input_width: int
+
+    def corners(self, pooled: Tensor) -> Tensor:
+        """The index of each window's top left corner."""
+        rows, columns = (
+            torch.arange(size, device=pooled.device) * stride - padding
+            for size, stride, padding in zip(pooled.shape[-2:], self.stride, self.padding, strict=True)
+        )
+        return rows[:, None] * self.input_width + columns
+
+    def narrow(self, indices: Tensor) -> WindowPlaces:
+        offsets = (indices - self.corners(indices)).int()
+        return WindowPlaces((offsets // self.input_width << 4 | offsets % self.input_width).byte(), self)

@@ -1,0 +1,136 @@
+"""Watching a forward pass to learn which tensors are activations, and which follow cheaply from others."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from leafsight.methods.activations.codec import Layout
+from leafsight.methods.activations.forms import Activation, Normalised, Recomputed, View, Window
+
+aten = torch.ops.aten
+
+_CHEAP_NAMES = (
+    *("silu", "relu", "leaky_relu", "hardtanh", "hardswish", "hardsigmoid", "sigmoid", "gelu", "mish"),
+    *("add", "mul", "cat", "upsample_nearest2d", "constant_pad_nd", "clone", "_to_copy"),
+)
+# Each with what replays it, which is never in place.
+_CHEAP = {
+    getattr(aten, name + ending): getattr(aten, name)
+    for name in _CHEAP_NAMES
+    for ending in ("", "_")
+    if hasattr(aten, name + ending)
+}
+_BATCH_NORMS = {aten.native_batch_norm, aten.cudnn_batch_norm, aten.miopen_batch_norm}
+
+
+class Lineage(TorchDispatchMode):
+    """An activation is whatever depends on the inputs. Parameters and their casts do not, and stay unknown here."""
+
+    def __init__(self, before_convolution: Callable[[View], None]) -> None:
+        super().__init__()
+        self.before_convolution = before_convolution
+        self.activations: WeakKeyDictionary[UntypedStorage, Activation] = WeakKeyDictionary()
+        self.largest = 0  # Bytes of one activation.
+
+    def admit(self, inputs: Sequence[Any]) -> None:
+        """What was made or changed while nothing watched is a new activation."""
+        for tensor in _tensors(inputs):
+            view = self.view(tensor)
+            if view is None or view.activation.version != tensor._version:
+                self._note(tensor)
+        self.release(inputs)
+
+    def release(self, outputs: Sequence[Any]) -> None:
+        for tensor in _tensors(outputs):
+            if view := self.view(tensor):
+                view.activation.version = tensor._version
+
+    def view(self, tensor: Tensor) -> View | None:
+        activation = self.activations.get(tensor.untyped_storage())
+        if activation is None or activation.dtype != tensor.dtype:
+            return None
+        return View(activation, Layout.of(tensor), int(tensor.storage_offset()))
+
+    def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        options = options or {}
+        result = operation(*arguments, **options)
+        if operation.is_view or operation is aten._unsafe_view.default:
+            return result
+        sources = [view for tensor in _tensors(arguments) if (view := self.view(tensor))]
+        if not sources or not (outputs := list(_tensors([result]))):
+            return result
+        name, output = operation.overloadpacket, outputs[0]
+        if name is aten.convolution:
+            self.before_convolution(sources[0])
+        if name is aten.clone and sources[0].activation.layout == sources[0].layout == Layout.of(output):
+            # Autograd saves such a copy before an activation function works in place.
+            self.activations[output.untyped_storage()] = sources[0].activation
+            return result
+
+        form: Recomputed | Normalised | None = None
+        if all(source.activation.form for source in sources):
+            if name in _CHEAP:
+                form = Recomputed(_CHEAP[name], self._viewed(arguments), options)
+            elif name in _BATCH_NORMS and len(sources) == 1:
+                form = Normalised(sources[0], *_scale_and_shift(arguments, outputs))
+        activation, *others = map(self._note, outputs)
+        if activation:
+            activation.form, activation.reads = form, sum(source.activation.reads for source in sources)
+            activation.gates = name in (aten.relu, aten.relu_)
+        for other in filter(None, others):  # Statistics and indices.
+            other.exact = True
+            if name is aten.max_pool2d_with_indices and (window := _window(*arguments)):
+                other.lossless = window.narrow
+        return result
+
+    def _note(self, tensor: Tensor) -> Activation | None:
+        storage, layout = tensor.untyped_storage(), Layout.of(tensor)
+        self.largest = max(self.largest, tensor.nbytes)
+        if layout.dense and tensor.nbytes == storage.nbytes():
+            self.activations[storage] = activation = Activation(layout, tensor.dtype)
+            return activation
+        # A slice: the rest of its memory keeps its layout, and a layout that nothing tells is not rounded.
+        if view := self.view(tensor):
+            self.activations[storage] = Activation(view.activation.layout, tensor.dtype, exact=view.activation.exact)
+        else:
+            flat = Layout(torch.Size([storage.nbytes() // tensor.itemsize]), (1,))
+            self.activations[storage] = Activation(flat, tensor.dtype, exact=True)
+        return None
+
+    def _viewed(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._viewed, value))
+        return (self.view(value) or value) if isinstance(value, Tensor) else value
+
+
+def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors(value)
+
+
+def _scale_and_shift(arguments: Sequence[Any], outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    _, weight, bias, running_mean, running_variance, training, _, eps = arguments
+    mean, scale = outputs[1:3] if training else (running_mean, (running_variance + eps).rsqrt())
+    scale = scale if weight is None else scale * weight
+    return scale, -mean * scale if bias is None else torch.addcmul(bias, mean, scale, value=-1)
+
+
+def _window(
+    pooled: Tensor,
+    kernel: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+) -> Window | None:
+    if max(kernel) * max(dilation) > Window.LARGEST:
+        return None
+    stride = stride or kernel
+    return Window((stride[0], stride[-1]), (padding[0], padding[-1]), pooled.shape[-1])

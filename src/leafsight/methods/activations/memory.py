@@ -1,0 +1,56 @@
+"""A device's memory: how much is free, how it is allocated, and what to say when it runs out."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+
+from leafsight.core.errors import LeafsightError
+
+_SHORTAGE_SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    return free_host_bytes()
+
+
+def free_host_bytes(meminfo: Path = Path("/proc/meminfo"), cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Within a container's limit. Off Linux, half of the machine's memory."""
+    if not meminfo.exists():
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    free = _figure(meminfo, "MemAvailable:") * 1024
+    with suppress(OSError, ValueError):  # There is no limit, or it reads "max".
+        free = min(free, int((cgroup / "memory.max").read_text()) - _figure(cgroup / "memory.stat", "anon"))
+    return free
+
+
+def _figure(table: Path, name: str) -> int:
+    words = table.read_text().split()
+    return int(words[words.index(name) + 1])
+
+
+def defragment() -> None:
+    """CUDA's allocator then grows one segment, where it would hold many that are each too small."""
+    torch.cuda.empty_cache()
+    configure = getattr(torch._C, "_accelerator_setAllocatorSettings", torch.cuda.memory._set_allocator_settings)
+    configure("expandable_segments:True")
+
+
+@contextmanager
+def advice_on_shortage() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in _SHORTAGE_SIGNS):
+            raise
+        raise LeafsightError(
+            "Training ran out of memory. Compress its activations with actnn=auto, or a tighter level such as "
+            "actnn=l3, or lower data.batch_size or data.image_size."
+        ) from error
