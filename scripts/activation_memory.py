@@ -29,7 +29,7 @@ from torch.utils.checkpoint import checkpoint
 from leafsight.cli.allocator import keep_freed_memory
 from leafsight.cli.overrides import check
 from leafsight.methods.activations.compressor import Compressor
-from leafsight.methods.activations.levels import levels_on
+from leafsight.methods.activations.levels import SHARED_BITS, levels_on
 from leafsight.methods.activations.memory import defragment
 from leafsight.nets.interface import Batch
 from leafsight.nets.yolo import Yolo
@@ -174,7 +174,7 @@ def main() -> None:
     parser.add_argument("--arms", nargs="+", choices=arms, default=("off", "checkpoint", "l3"))
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
     parser.add_argument("--unfused", action="store_true", help="as without a compiler")
-    for name, default in (("size", 640), ("batch", 4), ("rounds", 7), ("bits", 2.0), ("cap-gb", 2.0)):
+    for name, default in (("size", 640), ("batch", 4), ("rounds", 7), ("bits", SHARED_BITS), ("cap-gb", 2.0)):
         parser.add_argument(f"--{name}", type=type(default), default=default)
     options = parser.parse_args()
     keep_freed_memory()  # As `leafsight train` does.

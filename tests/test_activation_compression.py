@@ -60,7 +60,7 @@ def error(net, inputs, compressing, **options):
     return float((gradient - exact).norm() / exact.norm())
 
 
-@pytest.mark.parametrize(("name", "most"), [("l1", 0.05), ("l2", 0.3), ("l3", 1.5), ("l4", 1.5)])
+@pytest.mark.parametrize(("name", "most"), [("l1", 0.05), ("l2", 0.3), ("l3", 0.6), ("l4", 0.6)])
 def test_each_level_leaves_the_forward_pass_alone(name, most):
     assert 0 < error(yolo(), photos(), compressor(LEVELS[name])) < most
 
@@ -90,7 +90,7 @@ def test_frozen_layers_odd_channels_and_either_layout():
     assert error(net.to(memory_format=torch.channels_last), photos(side=30), compressor(FINE)) < 0.03
 
 
-def test_l3_is_24_times_smaller_and_keeps_to_two_bits():
+def test_l3_is_24_times_smaller():
     net, inputs, compressing = yolo(), photos(4, 256), compressor(LEVELS["l3"])
     parameters, plain = {each.untyped_storage() for each in net.parameters()}, set()
     with torch.autograd.graph.saved_tensors_hooks(lambda saved: plain.add(saved.untyped_storage()), lambda _: None):
@@ -271,3 +271,12 @@ def test_a_classifier_trains_compressed(command):
 def test_wrong_settings_are_refused(command, overrides, told):
     result = command(*TINY, "strategy=baseline", *overrides)
     assert result.code == 2 and told in result.err
+
+
+def test_a_sharp_bend_gets_more_bits():
+    net, compressing = nn.Sequential(*(ConvBlock(8, 8) for _ in range(3))), compressor(Level(3, by_sensitivity=True))
+    nn.init.constant_(net[1][1].weight, 8)
+    for _ in range(2):
+        step(net.to(memory_format=torch.channels_last), photos(channels=8), compressing)
+    _, first, sharp, last = compressing.budget.bits
+    assert sharp > max(first, last) + 1

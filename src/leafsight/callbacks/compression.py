@@ -11,7 +11,7 @@ from torch import Tensor
 from leafsight.core.console import console
 from leafsight.methods.activations.choosing import choose_level
 from leafsight.methods.activations.compressor import Compressor
-from leafsight.methods.activations.levels import Level, levels_on
+from leafsight.methods.activations.levels import SHARED_BITS, Level, levels_on
 from leafsight.methods.activations.memory import defragment, free_bytes
 from leafsight.nets.interface import network_input
 
@@ -23,7 +23,7 @@ class ActivationCompression(Callback):
     def __init__(
         self,
         level: Literal["l1", "l2", "l3", "l4", "l5", "auto"],
-        bits: Annotated[float, Field(ge=1, le=8)] = 2,
+        bits: Annotated[float, Field(ge=1, le=8)] = SHARED_BITS,
         budget_gb: PositiveFloat | None = None,
         fused: bool = True,
     ) -> None:

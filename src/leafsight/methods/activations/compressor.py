@@ -44,7 +44,7 @@ class Compressor:
         """Compresses inside calls of `net` or its parts. A loss stays exact, as does any other network."""
         self.tally = Tally()
         self._counted: WeakSet[UntypedStorage] = WeakSet()
-        self._lineage = lineage = Lineage(self._before_convolution)
+        self._lineage = lineage = Lineage(self._on_convolution, self._on_bend)
         if self.budget:
             self.budget.start_step()
         calls: list[ExitStack] = []
@@ -94,15 +94,17 @@ class Compressor:
         whole = tensor.detach().as_strided(*activation.layout, 0)
         activation.reads = whole.numel()
         if self._rounds(activation) and not self.level.convolutions_only:
-            bits = self.budget.next_bits() if self.budget else int(self.level.bits)
-            activation.form = rounded = self._quantise(whole, bits, self.generator)
-            if self.budget:
-                self.budget.watch(tensor, rounded)
+            bits = self.budget.bits_for(activation) if self.budget else int(self.level.bits)
+            activation.form = self._quantise(whole, bits, self.generator)
         else:
             activation.form = form = (activation.lossless or Kept)(whole)
             self.tally.stored += form.nbytes
 
-    def _before_convolution(self, view: View) -> None:
+    def _on_bend(self, view: View) -> None:
+        if self.budget:
+            self.budget.measure(view)
+
+    def _on_convolution(self, view: View) -> None:
         """Autograd has saved the input by now, and only here does it show for whom."""
         activation = view.activation
         if isinstance(kept := activation.form, Kept) and self._rounds(activation):

@@ -81,10 +81,16 @@ class Normalised:
     scale: Tensor
     shift: Tensor
 
-    def restore(self) -> Tensor:
+    def folded(self) -> Quantised | None:
+        """The stored input with the norm in its ranges, where its columns are the channels."""
         form, layout = self.source.activation.form, self.source.layout
         if isinstance(form, Quantised) and form.layout == layout and layout.innermost == 1:
-            return form.scaled(self.scale, self.shift).restore()
+            return form.scaled(self.scale, self.shift)
+        return None
+
+    def restore(self) -> Tensor:
+        if folded := self.folded():
+            return folded.restore()
         mean, variance = torch.zeros_like(self.scale), torch.ones_like(self.scale)
         return torch.native_batch_norm(self.source.restore(), self.scale, self.shift, mean, variance, False, 0, 0)[0]
 

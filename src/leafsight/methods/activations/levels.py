@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+SHARED_BITS = 3.25  # About one value in three is stored, so this is near one bit for each that autograd saves.
+
 
 @dataclass(frozen=True)
 class Level:
@@ -12,7 +14,7 @@ class Level:
     defragments: bool = False
 
 
-def levels_on(device: str, bits: float = 2) -> dict[str, Level]:
+def levels_on(device: str, bits: float = SHARED_BITS) -> dict[str, Level]:
     """`bits` is the average from l3 on. Only CUDA has memory apart from the host's, and an allocator to tune."""
     shared = Level(bits, by_sensitivity=True)
     levels = {"l1": Level(4, convolutions_only=True), "l2": Level(4), "l3": shared}

@@ -13,26 +13,31 @@ from leafsight.methods.activations.forms import Activation, Normalised, Recomput
 
 aten = torch.ops.aten
 
-_CHEAP_NAMES = (
-    *("silu", "relu", "leaky_relu", "hardtanh", "hardswish", "hardsigmoid", "sigmoid", "gelu", "mish"),
-    *("add", "mul", "cat", "upsample_nearest2d", "constant_pad_nd", "clone", "_to_copy"),
+
+def _with_replays(*names: str) -> dict[Any, Any]:
+    """The operations and their variants in place, each with the one that replays it out of place."""
+    return {
+        getattr(aten, name + end): getattr(aten, name)
+        for name in names
+        for end in ("", "_")
+        if hasattr(aten, name + end)
+    }
+
+
+_BENDS = _with_replays("silu", "gelu", "mish", "hardswish", "hardsigmoid", "hardtanh")
+_CHEAP = _BENDS | _with_replays(
+    "relu", "leaky_relu", "sigmoid", "add", "mul", "cat", "upsample_nearest2d", "constant_pad_nd", "clone", "_to_copy"
 )
-# Each with what replays it, which is never in place.
-_CHEAP = {
-    getattr(aten, name + ending): getattr(aten, name)
-    for name in _CHEAP_NAMES
-    for ending in ("", "_")
-    if hasattr(aten, name + ending)
-}
 _BATCH_NORMS = {aten.native_batch_norm, aten.cudnn_batch_norm, aten.miopen_batch_norm}
 
 
 class Lineage(TorchDispatchMode):
     """An activation is whatever depends on the inputs. Parameters and their casts do not, and stay unknown here."""
 
-    def __init__(self, before_convolution: Callable[[View], None]) -> None:
+    def __init__(self, on_convolution: Callable[[View], None], on_bend: Callable[[View], None]) -> None:
+        """They are told the input of each convolution, and of each activation function that saves its input."""
         super().__init__()
-        self.before_convolution = before_convolution
+        self.on_convolution, self.on_bend = on_convolution, on_bend
         self.activations: WeakKeyDictionary[UntypedStorage, Activation] = WeakKeyDictionary()
         self.largest = 0  # Bytes of one activation.
 
@@ -65,7 +70,9 @@ class Lineage(TorchDispatchMode):
             return result
         name, output = operation.overloadpacket, outputs[0]
         if name is aten.convolution:
-            self.before_convolution(sources[0])
+            self.on_convolution(sources[0])
+        elif name in _BENDS:
+            self.on_bend(sources[0])
         if name is aten.clone and sources[0].activation.layout == sources[0].layout == Layout.of(output):
             # Autograd saves such a copy before an activation function works in place.
             self.activations[output.untyped_storage()] = sources[0].activation

@@ -1,68 +1,67 @@
-"""Sharing out a budget of bits, so that rounding adds the least variance to the gradient."""
+"""Sharing out a budget of bits by what rounding each tensor does to the gradient.
+
+Noise in a linear layer's input cancels over the steps. Noise before an activation function blurs its bend, which
+biases every gradient upstream. So a tensor's sensitivity is its squared range as that function sees it.
+"""
 
 import heapq
 import math
 import statistics
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
-from leafsight.methods.activations.codec import WIDTHS, Layout, Quantised
+from leafsight.methods.activations.codec import WIDTHS, Quantised
+from leafsight.methods.activations.forms import Activation, Normalised, View
 
-_STEPS_BETWEEN_MEASUREMENTS = 10
-_MEMORY = 0.7  # The weight of earlier measurements.
-_SAMPLE = 2**19  # Values of a gradient that are read.
+_STEPS_BETWEEN_MEASUREMENTS = 20  # Reading them makes the host wait for a GPU.
 _WIDER = dict(pairwise(WIDTHS))
 
 
 class BitBudget:
-    """Tensors are known by the order in which a step stores them. Until one is measured, all get the average."""
+    """Tensors are known by the order in which a step stores them. Before any measurement, all get the same bits."""
 
     def __init__(self, average: float) -> None:
         self.average = average
         self.bits: list[int] = []
-        self.sensitivities: dict[int, float] = {}
         self._steps = 0
         self._sizes: list[int] = []
+        self._order: WeakKeyDictionary[Activation, int] = WeakKeyDictionary()
         self._measured: dict[int, Tensor] = {}
 
     def start_step(self) -> None:
-        if self._measured:
+        if self._measuring and self._sizes:
             self._share()
         self._steps += 1
         self._sizes, self._measured = [], {}
 
-    def next_bits(self) -> int:
-        index = len(self._sizes)
+    def bits_for(self, activation: Activation) -> int:
+        self._order[activation] = index = len(self._sizes)
+        self._sizes.append(activation.layout.shape.numel())
         return self.bits[index] if index < len(self.bits) else max(bits for bits in WIDTHS if bits <= self.average)
 
-    def watch(self, tensor: Tensor, stored: Quantised) -> None:
-        measuring = (self._steps - 1) % _STEPS_BETWEEN_MEASUREMENTS == 0
-        if measuring and tensor.requires_grad and Layout.of(tensor) == stored.layout:
-            ranges = stored.step.view(-1, stored.layout.columns).square().mean(0) * (2**stored.bits - 1) ** 2
-            tensor.register_hook(partial(self._measure, len(self._sizes), stored.layout, ranges))
-        self._sizes.append(stored.layout.shape.numel())
+    def measure(self, bent: View) -> None:
+        """`bent` is an activation function's input."""
+        if not self._measuring:
+            return
+        norm = bent.activation.form
+        source = norm.source.activation if isinstance(norm, Normalised) else bent.activation
+        stored = norm.folded() if isinstance(norm, Normalised) else norm
+        if isinstance(stored, Quantised) and source in self._order:
+            self._measured[self._order[source]] = (stored.step.float() * (2**stored.bits - 1)).square().mean()
 
-    def _measure(self, index: int, layout: Layout, squared_ranges: Tensor, gradient: Tensor | None) -> None:
-        """ActNN's range² × gradient², times the channels: each is a row of weights that the noise reaches."""
-        if gradient is not None:
-            stride = gradient.numel() // _SAMPLE | 1
-            sample = gradient.detach().movedim(layout.innermost, -1).reshape(-1, layout.columns)[::stride].float()
-            self._measured[index] = (sample.square().sum(0) * squared_ranges).sum() * stride * layout.columns
+    @property
+    def _measuring(self) -> bool:
+        return self._steps % _STEPS_BETWEEN_MEASUREMENTS == 1
 
     def _share(self) -> None:
-        measured = torch.stack(list(self._measured.values())).tolist()
-        total = sum(measured)  # Dividing by it cancels a loss scale.
-        if not 0 < total < math.inf:
-            return
-        for index, value in zip(self._measured, measured, strict=True):
-            earlier = self.sensitivities.get(index, value / total)
-            self.sensitivities[index] = _MEMORY * earlier + (1 - _MEMORY) * value / total
-        typical = statistics.median(self.sensitivities.values())  # For photos and frozen layers' outputs.
-        sensitivities = [self.sensitivities.get(index, typical) for index in range(len(self._sizes))]
+        values = torch.stack(list(self._measured.values())).tolist() if self._measured else []
+        known = {index: value for index, value in zip(self._measured, values, strict=True) if math.isfinite(value)}
+        typical = statistics.median(known.values() or [1])
+        sensitivities = [known.get(index, typical) for index in range(len(self._sizes))]
         self.bits = share_bits(sensitivities, self._sizes, self.average)
 
 
