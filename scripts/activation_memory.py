@@ -68,7 +68,7 @@ class Training:
         )
 
     def loss(self) -> torch.Tensor:
-        compression = self.compressor.step(self.net) if self.compressor else nullcontext()
+        compression = self.compressor.step(self.net, self.batch.images) if self.compressor else nullcontext()
         with compression, torch.autocast(DEVICE.type, torch.bfloat16, enabled=self.precision == "bf16"):
             return sum(self.net.loss(self.batch, self.loss_settings).values())
 
@@ -106,7 +106,7 @@ def saved(options: argparse.Namespace) -> None:
         for arm in options.arms:
             training = Training(options, arm, precision)
             if training.compressor and training.compressor.budget:
-                training.step()  # Which shares out the bits.
+                training.loss()  # Which shares out the bits.
             loss = training.loss()
             held = allocated()
             del loss

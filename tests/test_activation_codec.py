@@ -33,7 +33,7 @@ def spread(tensor):
     return float(tensor.max() - tensor.min()) if tensor.numel() else 0.0
 
 
-@given(tensors(), st.sampled_from(WIDTHS))
+@given(tensors(), st.sampled_from(list(WIDTHS)))
 def test_a_value_comes_back_within_half_a_step(tensor, bits):
     restored = quantise(tensor, bits, seeded()).restore()
     assert (restored.shape, restored.dtype) == (tensor.shape, tensor.dtype)
@@ -41,7 +41,7 @@ def test_a_value_comes_back_within_half_a_step(tensor, bits):
     assert ((restored.double() - tensor).abs() <= 0.5001 * step + resolution * restored.abs()).all()
 
 
-@given(tensors(), st.sampled_from(WIDTHS))
+@given(tensors(), st.sampled_from(list(WIDTHS)))
 def test_packing_loses_nothing_of_values_that_lie_on_the_steps(tensor, bits):
     once = quantise(tensor.double(), bits, None).restore()
     assert torch.allclose(quantise(once, bits, None).restore(), once, rtol=1e-12, atol=1e-12)
@@ -78,7 +78,7 @@ def test_values_are_really_packed(bits):
     tensor = torch.randn(8, 48, 64, 64).contiguous(memory_format=torch.channels_last)
     stored = quantise(tensor, bits, seeded())
     assert stored.restore().stride() == tensor.stride()
-    assert 8 * stored.nbytes / tensor.numel() < 1.1 * bits + 0.3
+    assert 8 * stored.nbytes / tensor.numel() < 1.01 * WIDTHS[bits] + 0.3
 
 
 def test_channels_do_not_share_a_range():
@@ -119,9 +119,9 @@ def test_shared_bits_keep_to_the_average(tensors, average):
     sensitivities, sizes = zip(*tensors, strict=True)
     bits = share_bits(sensitivities, sizes, average)
     assert set(bits) <= set(WIDTHS)
-    assert sum(each * size for each, size in zip(bits, sizes, strict=True)) <= average * sum(sizes) + 1e-6
+    assert sum(WIDTHS[each] * size for each, size in zip(bits, sizes, strict=True)) <= average * sum(sizes) + 1e-6
 
 
 def test_bits_go_to_sensitive_and_to_small_tensors():
-    assert share_bits([1000, 1], [10, 10], 2) == [3, 1]
+    assert share_bits([1000, 1], [10, 10], 2.2) == [3, 1]
     assert share_bits([1, 1], [1000, 1], 2.1) == [2, 8]

@@ -14,9 +14,10 @@ from leafsight.methods.activations.choosing import choose_level, needs
 from leafsight.methods.activations.compressor import Compressor
 from leafsight.methods.activations.levels import Level, levels_on
 from leafsight.methods.activations.memory import advice_on_shortage, free_host_bytes
-from leafsight.nets.blocks import ConvBlock, CrossStage
+from leafsight.nets.blocks import ConvBlock, CrossStage, Normalise, StemConv
 from leafsight.nets.classifier import PhotoClassifier
 from leafsight.nets.freezing import freeze
+from leafsight.nets.interface import network_input
 from leafsight.nets.yolo import Yolo
 
 LEVELS = levels_on("cuda")
@@ -36,14 +37,18 @@ def photos(count=4, side=64, channels=3):
     return torch.rand(count, channels, side, side).contiguous(memory_format=torch.channels_last)
 
 
+def pixels(count, side):
+    return torch.randint(256, (count, side, side, 3), dtype=torch.uint8)
+
+
 def yolo():
     return Yolo(2, "yolov5", 0.25, 0.33, 3).to(memory_format=torch.channels_last)
 
 
-def step(net, inputs, compressing=None, dtype=None, call=None):
+def step(net, inputs, compressing=None, dtype=None, call=None, held=None):
     """The outputs and the gradient, each as one vector."""
     torch.manual_seed(1)
-    with compressing.step(net) if compressing else nullcontext(), torch.autocast("cpu", dtype, bool(dtype)):
+    with compressing.step(net, held) if compressing else nullcontext(), torch.autocast("cpu", dtype, bool(dtype)):
         outputs = (call or net)(inputs)
     outputs = torch.cat([each.flatten() for each in outputs]).float()
     trained = [each for each in net.parameters() if each.requires_grad]
@@ -91,15 +96,27 @@ def test_frozen_layers_odd_channels_and_either_layout():
 
 
 def test_l3_is_24_times_smaller():
-    net, inputs, compressing = yolo(), photos(4, 256), compressor(LEVELS["l3"])
+    net, inputs, compressing = yolo(), pixels(4, 256), compressor(LEVELS["l3"])
     parameters, plain = {each.untyped_storage() for each in net.parameters()}, set()
     with torch.autograd.graph.saved_tensors_hooks(lambda saved: plain.add(saved.untyped_storage()), lambda _: None):
-        net(inputs)
+        net(network_input(inputs))
     for _ in range(2):
-        step(net, inputs, compressing)
+        step(net, inputs, compressing, call=lambda images: net(network_input(images)), held=inputs)
     assert len(set(compressing.budget.bits)) > 2
     assert compressing.tally.plain == pytest.approx(sum(each.nbytes() for each in plain - parameters), rel=0.01)
     assert compressing.tally.plain > 24 * compressing.tally.stored
+
+
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_the_first_layers_input_is_recomputed_from_the_photos(dtype):
+    net = nn.Sequential(Normalise((0.4, 0.5, 0.6), (0.2, 0.3, 0.4)), StemConv(3, 8, 6, 2, 2, bias=False))
+    images, compressing = pixels(2, 64), compressor(Level(1))
+    gradients = [
+        step(net, images, each, dtype, lambda images: net(network_input(images)), images)[1]
+        for each in (None, compressing)
+    ]
+    assert torch.equal(*gradients)
+    assert compressing.tally.stored == 0 < compressing.tally.plain
 
 
 def test_the_graph_holds_no_uncompressed_activation():
@@ -202,7 +219,7 @@ def test_a_failed_step_leaves_nothing_behind():
 
 
 def test_auto_takes_the_lightest_level_that_fits():
-    net, photo = yolo(), photos(1, 256)
+    net, photo = yolo(), pixels(1, 256)
     net.backbone.stem.eval()
     before, modes = copy.deepcopy(net.state_dict()), [layer.training for layer in net.modules()]
     wanted = {name: need.of(16) for name, need in needs(net, photo, LEVELS)}
@@ -274,7 +291,7 @@ def test_wrong_settings_are_refused(command, overrides, told):
 
 
 def test_a_sharp_bend_gets_more_bits():
-    net, compressing = nn.Sequential(*(ConvBlock(8, 8) for _ in range(3))), compressor(Level(3, by_sensitivity=True))
+    net, compressing = nn.Sequential(*(ConvBlock(8, 8) for _ in range(3))), compressor(Level(4, by_sensitivity=True))
     nn.init.constant_(net[1][1].weight, 8)
     for _ in range(2):
         step(net.to(memory_format=torch.channels_last), photos(channels=8), compressing)

@@ -13,7 +13,6 @@ from leafsight.methods.activations.choosing import choose_level
 from leafsight.methods.activations.compressor import Compressor
 from leafsight.methods.activations.levels import SHARED_BITS, Level, levels_on
 from leafsight.methods.activations.memory import defragment, free_bytes
-from leafsight.nets.interface import network_input
 
 
 class ActivationCompression(Callback):
@@ -41,7 +40,7 @@ class ActivationCompression(Callback):
                 seed = hash((torch.initial_seed(), trainer.global_rank, trainer.global_step))
                 self.compressor = Compressor(level, learner.device, seed, self.fused)
         if self.compressor:
-            self._step.enter_context(self.compressor.step(learner.net))
+            self._step.enter_context(self.compressor.step(learner.net, batch[0]))
 
     def on_before_backward(self, trainer: Trainer, learner: Any, loss: Tensor) -> None:
         self._step.close()
@@ -61,7 +60,7 @@ class ActivationCompression(Callback):
             sharers = 1 if device.type == "cuda" else trainer.num_devices
             budget = self.budget_gb * 1e9 if self.budget_gb else free_bytes(device) / sharers
             with trainer.precision_plugin.forward_context():
-                name, need = choose_level(learner.net, network_input(images[:1]), len(images), levels, budget)
+                name, need = choose_level(learner.net, images[:1].clone(), len(images), levels, budget)
             note = f"actnn=auto takes {name}: a step needs about {need / 1e9:.3g} GB of {budget / 1e9:.3g} GB."
         elif name not in levels:
             note = f"Note: what actnn={name} adds to l3 needs CUDA. On this {device.type} device it trains as l3."

@@ -1,3 +1,3 @@
 defaults: [l1, _self_]
 level: l3 # Bits are shared out by sensitivity.
-bits: 3.25 # A stored value, on average. Two in three are recomputed, and take none.
+bits: 3.6 # A stored value, on average. Two in three are recomputed, and take none.

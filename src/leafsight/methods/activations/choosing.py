@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from leafsight.core.errors import InputError
 from leafsight.methods.activations.compressor import Compressor, Tally
 from leafsight.methods.activations.levels import Level
+from leafsight.nets.interface import network_input
 
 _WORKING_TENSORS = 5  # Of the largest activation's size: a layer's inputs, gradients and scratch space.
 _PARAMETER_COPIES = 3.5  # A gradient, the optimiser's two moments and a half-precision cast.
@@ -27,7 +28,7 @@ class Need:
 
 
 def needs(net: nn.Module, photo: Tensor, levels: dict[str, Level]) -> Iterator[tuple[str, Need]]:
-    """From `off` to the tightest level, by a forward pass at each on a batch of one `photo`."""
+    """From `off` to the tightest level, by a forward pass at each on `photo`: uint8 [1, height, width, 3]."""
     fixed = _PARAMETER_COPIES * sum(each.nbytes for each in net.parameters() if each.requires_grad)
     for index, (name, level) in enumerate(levels.items()):
         tally = _measured(net, photo, level)
@@ -58,8 +59,8 @@ def _measured(net: nn.Module, photo: Tensor, level: Level) -> Tally:
     modes = {layer: layer.training for layer in net.modules()}
     compressor = Compressor(level, photo.device, fused=False)
     try:
-        with compressor.step(net), torch.enable_grad():
-            net.eval()(photo)
+        with compressor.step(net, photo), torch.enable_grad():
+            net.eval()(network_input(photo))
     finally:
         for layer, training in modes.items():
             layer.training = training

@@ -15,8 +15,9 @@ from torch import Tensor
 from leafsight.methods.activations.fusing import Kernel
 
 GROUP = 256
-WIDTHS = (1, 2, 3, 4, 5, 6, 8)  # Seven bits would take the room of eight.
 _WORD = 32
+# Each width of a code, with the bits that it takes of a word. Seven would take the room of eight.
+WIDTHS = {bits: _WORD / (_WORD // bits) for bits in (1, 2, 3, 4, 5, 6, 8)}
 _LANES = 16  # Told of columns in blocks of one vector, the compiler writes bf16 loops that are three times as fast.
 
 

@@ -18,7 +18,7 @@ from leafsight.methods.activations.levels import Level
 from leafsight.methods.activations.lineage import Lineage
 from leafsight.methods.activations.sensitivity import BitBudget
 
-_MOST_READS = 4  # Times its size. A longer chain of residual sums is cut by storing one of them.
+_MOST_READS = 6  # Times its size. A longer chain of residual sums is cut by storing one of them.
 _LEAST_ROWS = 32  # Fewer would mostly store a group's padding.
 
 
@@ -40,30 +40,29 @@ class Compressor:
         self.tally = Tally()
 
     @contextmanager
-    def step(self, net: nn.Module) -> Iterator[None]:
-        """Compresses inside calls of `net` or its parts. A loss stays exact, as does any other network."""
+    def step(self, net: nn.Module, photos: Tensor | None = None) -> Iterator[None]:
+        """Compresses inside calls of `net` or its parts. A loss stays exact, as does any other network.
+
+        The first layer's input is recomputed from `photos`, if they are given and stay until the backward pass.
+        """
         self.tally = Tally()
         self._counted: WeakSet[UntypedStorage] = WeakSet()
         self._lineage = lineage = Lineage(self._on_convolution, self._on_bend)
+        if photos is not None:
+            lineage.hold(photos)
         if self.budget:
             self.budget.start_step()
         calls: list[ExitStack] = []
 
         def enter(layer: nn.Module, inputs: Sequence[Any]) -> None:
-            calls.append(call := ExitStack())
-            if len(calls) == 1 and torch.is_grad_enabled():
-                lineage.admit(inputs)
-                call.enter_context(lineage)
-                call.enter_context(saved_tensors_hooks(self._save, methodcaller("restore")))
+            calls.append(ExitStack())
+            lineage.admit(inputs)
+            calls[-1].enter_context(saved_tensors_hooks(self._save, methodcaller("restore")))
 
-        def leave(layer: nn.Module, inputs: Sequence[Any], output: Any) -> None:
-            calls.pop().close()
-            lineage.release([output])
-
-        with ExitStack() as hooks:
+        with ExitStack() as hooks, lineage:
             for layer in (net, *_parts(net)):
                 hooks.enter_context(layer.register_forward_pre_hook(enter))
-                hooks.enter_context(layer.register_forward_hook(leave, always_call=True))
+                hooks.enter_context(layer.register_forward_hook(lambda *_: calls.pop().close(), always_call=True))
             try:
                 yield
             finally:

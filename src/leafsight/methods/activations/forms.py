@@ -24,7 +24,6 @@ class Activation:
     reads: int = 0  # Stored values that restoring it takes.
     exact: bool = False  # It must not be rounded.
     lossless: Callable[[Tensor], "WindowPlaces"] | None = None  # A smaller exact form.
-    version: int | None = None  # Of its tensor, when a watched layer last returned it.
     gates: bool = False  # A ReLU's output, before the ReLU itself has saved it.
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-SHARED_BITS = 3.25  # About one value in three is stored, so this is near one bit for each that autograd saves.
+SHARED_BITS = 3.6  # About one value in three is stored, so this is near one bit for each that autograd saves.
 
 
 @dataclass(frozen=True)

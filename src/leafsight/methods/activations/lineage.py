@@ -9,7 +9,7 @@ from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from leafsight.methods.activations.codec import Layout
-from leafsight.methods.activations.forms import Activation, Normalised, Recomputed, View, Window
+from leafsight.methods.activations.forms import Activation, Kept, Normalised, Recomputed, View, Window
 
 aten = torch.ops.aten
 
@@ -26,7 +26,18 @@ def _with_replays(*names: str) -> dict[Any, Any]:
 
 _BENDS = _with_replays("silu", "gelu", "mish", "hardswish", "hardsigmoid", "hardtanh")
 _CHEAP = _BENDS | _with_replays(
-    "relu", "leaky_relu", "sigmoid", "add", "mul", "cat", "upsample_nearest2d", "constant_pad_nd", "clone", "_to_copy"
+    "relu",
+    "leaky_relu",
+    "sigmoid",
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "cat",
+    "upsample_nearest2d",
+    "constant_pad_nd",
+    "clone",
+    "_to_copy",
 )
 _BATCH_NORMS = {aten.native_batch_norm, aten.cudnn_batch_norm, aten.miopen_batch_norm}
 
@@ -42,17 +53,14 @@ class Lineage(TorchDispatchMode):
         self.largest = 0  # Bytes of one activation.
 
     def admit(self, inputs: Sequence[Any]) -> None:
-        """What was made or changed while nothing watched is a new activation."""
         for tensor in _tensors(inputs):
-            view = self.view(tensor)
-            if view is None or view.activation.version != tensor._version:
+            if self.view(tensor) is None:
                 self._note(tensor)
-        self.release(inputs)
 
-    def release(self, outputs: Sequence[Any]) -> None:
-        for tensor in _tensors(outputs):
-            if view := self.view(tensor):
-                view.activation.version = tensor._version
+    def hold(self, tensor: Tensor) -> None:
+        """An input that outlives the step anyway, so that what follows from it need not be stored."""
+        if activation := self._note(tensor):
+            activation.form, activation.reads, activation.exact = Kept(tensor), tensor.numel(), True
 
     def view(self, tensor: Tensor) -> View | None:
         activation = self.activations.get(tensor.untyped_storage())

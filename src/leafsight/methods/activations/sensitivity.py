@@ -1,7 +1,8 @@
 """Sharing out a budget of bits by what rounding each tensor does to the gradient.
 
-Noise in a linear layer's input cancels over the steps. Noise before an activation function blurs its bend, which
-biases every gradient upstream. So a tensor's sensitivity is its squared range as that function sees it.
+Every tensor adds noise to a weight's gradient, and Adam weighs all layers alike: that part of a sensitivity is the
+same for all. Noise before an activation function also blurs its bend, which biases every gradient upstream: that
+part is the tensor's squared range as the function sees it.
 """
 
 import heapq
@@ -27,6 +28,7 @@ class BitBudget:
     def __init__(self, average: float) -> None:
         self.average = average
         self.bits: list[int] = []
+        self._even = max(bits for bits, room in WIDTHS.items() if room <= average)
         self._steps = 0
         self._sizes: list[int] = []
         self._order: WeakKeyDictionary[Activation, int] = WeakKeyDictionary()
@@ -41,7 +43,7 @@ class BitBudget:
     def bits_for(self, activation: Activation) -> int:
         self._order[activation] = index = len(self._sizes)
         self._sizes.append(activation.layout.shape.numel())
-        return self.bits[index] if index < len(self.bits) else max(bits for bits in WIDTHS if bits <= self.average)
+        return self.bits[index] if index < len(self.bits) else self._even
 
     def measure(self, bent: View) -> None:
         """`bent` is an activation function's input."""
@@ -61,26 +63,27 @@ class BitBudget:
         values = torch.stack(list(self._measured.values())).tolist() if self._measured else []
         known = {index: value for index, value in zip(self._measured, values, strict=True) if math.isfinite(value)}
         typical = statistics.median(known.values() or [1])
-        sensitivities = [known.get(index, typical) for index in range(len(self._sizes))]
+        sensitivities = [typical + known.get(index, typical) for index in range(len(self._sizes))]
         self.bits = share_bits(sensitivities, self._sizes, self.average)
 
 
 def share_bits(sensitivities: Sequence[float], sizes: Sequence[int], average: float) -> list[int]:
     """Widths with at most this average. Each next bit goes where it takes away most variance for its room."""
 
+    def room(index: int) -> float:
+        return (WIDTHS[_WIDER[bits[index]]] - WIDTHS[bits[index]]) * sizes[index]
+
     def offer(index: int) -> tuple[float, int]:
         now, wider = bits[index], _WIDER[bits[index]]
-        gain = sensitivities[index] * ((2**now - 1) ** -2 - (2**wider - 1) ** -2)
-        return -gain / ((wider - now) * sizes[index]), index
+        return -sensitivities[index] * ((2**now - 1) ** -2 - (2**wider - 1) ** -2) / room(index), index
 
-    bits = [WIDTHS[0]] * len(sizes)
-    spare = (average - WIDTHS[0]) * sum(sizes)
+    bits = [1] * len(sizes)
+    spare = (average - 1) * sum(sizes)
     offers = sorted(map(offer, range(len(sizes))))
     while offers:
         _, index = heapq.heappop(offers)
-        room = (_WIDER[bits[index]] - bits[index]) * sizes[index]
-        if room <= spare:
-            spare -= room
+        if room(index) <= spare:
+            spare -= room(index)
             bits[index] = _WIDER[bits[index]]
             if bits[index] in _WIDER:
                 heapq.heappush(offers, offer(index))
