@@ -26,8 +26,8 @@ from functools import partial
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from leafsight.cli.allocator import keep_freed_memory
 from leafsight.cli.overrides import check
+from leafsight.core.allocator import keep_freed_memory
 from leafsight.methods.activations.compressor import Compressor
 from leafsight.methods.activations.levels import SHARED_BITS, levels_on
 from leafsight.methods.activations.memory import defragment

@@ -9,15 +9,18 @@ from helpers import TINY, leafsight
 from safetensors.torch import load_file
 from torch import nn
 
+from leafsight.cli.overrides import check
 from leafsight.core.errors import InputError, LeafsightError
+from leafsight.core.records import Classes
 from leafsight.methods.activations.choosing import choose_level, needs
 from leafsight.methods.activations.compressor import Compressor
 from leafsight.methods.activations.levels import Level, levels_on
 from leafsight.methods.activations.memory import advice_on_shortage, free_host_bytes
+from leafsight.modules.student import Student
 from leafsight.nets.blocks import ConvBlock, CrossStage, Normalise, StemConv
 from leafsight.nets.classifier import PhotoClassifier
 from leafsight.nets.freezing import freeze
-from leafsight.nets.interface import network_input
+from leafsight.nets.interface import Batch, network_input
 from leafsight.nets.yolo import Yolo
 
 LEVELS = levels_on("cuda")
@@ -181,6 +184,14 @@ def test_gates_and_pooling_indices_stay_exact(layer, width):
     assert torch.equal(*gradients)
 
 
+def test_a_mask_takes_one_bit_a_value():
+    layer, inputs = Parts(lambda x: x.masked_fill(x < 0.3, 0)), photos(channels=8).requires_grad_()
+    with (compressing := compressor(FINE)).step(layer):
+        outputs = layer(inputs)
+    assert torch.equal(torch.autograd.grad(outputs.sum(), inputs)[0], (inputs >= 0.3).float())
+    assert compressing.tally.stored < inputs.numel() / 5
+
+
 def test_a_write_in_place_is_not_missed():
     def forward(x, first, second):
         x = first(x) + 1
@@ -200,6 +211,18 @@ def test_parts_may_be_called_one_by_one_as_a_student_does():
     exact, gradient = step(net, inputs, call=call)[1], step(net, inputs, compressing, call=call)[1]
     assert (gradient - exact).norm() < 0.03 * exact.norm()
     assert compressing.tally.stored < compressing.tally.plain / 6
+
+
+def test_a_student_is_compressed_and_its_teacher_is_not():
+    settings = check([], multirun=False, config_dir=None)[0]
+    student = Student(yolo(), yolo().eval(), settings.distill, Classes(("a", "b")), settings.loss, settings.optimizer)
+    batch = Batch(pixels(4, 128), torch.tensor([[8.0, 8, 40, 50]]), torch.tensor([1]), torch.tensor([0]))
+    plain, compressing = student.training_step(batch), compressor(FINE)
+    with compressing.step(student.net, batch.images):
+        loss = student.training_step(batch)
+    exact, gradient = (torch.autograd.grad(each, student.net.backbone.stem[0].weight)[0] for each in (plain, loss))
+    assert loss == plain and (gradient - exact).norm() < 0.05 * exact.norm()
+    assert compressing.tally.stored < compressing.tally.plain / 8
 
 
 def test_a_weights_gradient_is_unbiased():

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from operator import methodcaller
 from typing import Any
 from weakref import WeakSet
 
@@ -14,11 +13,13 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from leafsight.methods.activations.codec import Quantised, quantise
 from leafsight.methods.activations.forms import Activation, Form, Kept, View
+from leafsight.methods.activations.heap import Heap
 from leafsight.methods.activations.levels import Level
 from leafsight.methods.activations.lineage import Lineage
 from leafsight.methods.activations.sensitivity import BitBudget
 
 _MOST_READS = 6  # Times its size. A longer chain of residual sums is cut by storing one of them.
+_LARGE = 2**22  # Bytes of a tensor that leaves a hole worth looking at.
 _LEAST_ROWS = 32  # Fewer would mostly store a group's padding.
 
 
@@ -38,6 +39,7 @@ class Compressor:
         self.generator = torch.Generator(device).manual_seed(seed)  # Its own, so that dropout draws what it would.
         self.budget = BitBudget(level.bits) if level.by_sensitivity else None
         self.tally = Tally()
+        self._heap = Heap(device.type)
 
     @contextmanager
     def step(self, net: nn.Module, photos: Tensor | None = None) -> Iterator[None]:
@@ -57,7 +59,7 @@ class Compressor:
         def enter(layer: nn.Module, inputs: Sequence[Any]) -> None:
             calls.append(ExitStack())
             lineage.admit(inputs)
-            calls[-1].enter_context(saved_tensors_hooks(self._save, methodcaller("restore")))
+            calls[-1].enter_context(saved_tensors_hooks(self._save, self._restore))
 
         with ExitStack() as hooks, lineage:
             for layer in (net, *_parts(net)):
@@ -79,6 +81,8 @@ class Compressor:
         if storage not in self._counted:
             self._counted.add(storage)
             self.tally.plain += storage.nbytes()
+            if storage.nbytes() >= _LARGE:
+                self._heap.trim()
         gates, activation.gates = activation.gates and tensor.requires_grad, False
         if gates and self._rounds(activation) and not self.level.convolutions_only:
             # A ReLU needs only which values passed, and rounding its output would open gates that were shut.
@@ -89,12 +93,20 @@ class Compressor:
                 self._store(activation, tensor)
         return view
 
+    def _restore(self, form: Form) -> Tensor:
+        tensor = form.restore()
+        if tensor.nbytes >= _LARGE:
+            self._heap.trim()
+        return tensor
+
     def _store(self, activation: Activation, tensor: Tensor) -> None:
         whole = tensor.detach().as_strided(*activation.layout, 0)
         activation.reads = whole.numel()
         if self._rounds(activation) and not self.level.convolutions_only:
             bits = self.budget.bits_for(activation) if self.budget else int(self.level.bits)
             activation.form = self._quantise(whole, bits, self.generator)
+        elif activation.dtype == torch.bool and activation.layout.rows >= _LEAST_ROWS:
+            activation.form = self._quantise(whole, 1, None)
         else:
             activation.form = form = (activation.lossless or Kept)(whole)
             self.tally.stored += form.nbytes

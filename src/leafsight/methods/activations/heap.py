@@ -1,0 +1,30 @@
+"""Making the process's memory follow its tensors on a CPU.
+
+Small stored tensors lie between the large ones that come and go, so glibc can't reuse the holes, and its heap grows
+as if nothing were compressed.
+"""
+
+import ctypes
+import mmap
+import platform
+from pathlib import Path
+
+_SLACK = 2**28  # Bytes. Pages that are handed back cost time when they are next used, so small steps keep theirs.
+_PAGES = Path("/proc/self/statm")
+
+
+class Heap:
+    def __init__(self, device: str) -> None:
+        trimmable = device == "cpu" and platform.libc_ver()[0] == "glibc" and _PAGES.exists()
+        self._libc = ctypes.CDLL(None) if trimmable else None
+        self._trimmed_to = 0
+
+    def trim(self) -> None:
+        """Hands the holes back to the kernel, once the process has grown enough since the last time."""
+        if self._libc and resident_bytes() > self._trimmed_to + _SLACK:
+            self._libc.malloc_trim(0)
+            self._trimmed_to = resident_bytes()
+
+
+def resident_bytes() -> int:
+    return int(_PAGES.read_bytes().split()[1]) * mmap.PAGESIZE
