@@ -4,10 +4,11 @@
     python scripts/activation_memory.py batch --size 320 --cap-gb 2
     python scripts/activation_memory.py speed --batch 4
 
-saved  Bytes that wait for the backward pass: by the compressor's tally, and by the allocator.
-peak   Peak memory over three steps: the process's RSS on a CPU, the allocator's peak on CUDA.
-batch  The largest batch whose peak stays under the cap, each try in a process of its own.
-speed  Forward, backward and AdamW, with the arms in turn: CPU time of the process on a CPU, wall time on CUDA.
+saved    Bytes that wait for the backward pass: by the compressor's tally, and by the allocator.
+peak     One arm's peak memory over three steps: the process's RSS on a CPU, the allocator's peak on CUDA.
+batch    The largest batch whose peak stays under the cap.
+seconds  One arm's forward, backward and AdamW: CPU time of the process on a CPU, wall time on CUDA.
+speed    Those seconds for the arms in turn.
 
 Photos and weights are random, which changes neither bytes nor time. On a CPU it needs Linux with glibc.
 """
@@ -30,7 +31,7 @@ from leafsight.cli.overrides import check
 from leafsight.core.allocator import keep_freed_memory
 from leafsight.methods.activations.compressor import Compressor
 from leafsight.methods.activations.levels import SHARED_BITS, levels_on
-from leafsight.methods.activations.memory import defragment
+from leafsight.methods.activations.memory import defragment, free_bytes
 from leafsight.nets.interface import Batch
 from leafsight.nets.yolo import Yolo
 
@@ -48,7 +49,8 @@ class Training:
         self.net = net.to(DEVICE, memory_format=torch.channels_last)
         self.optimizer = torch.optim.AdamW(net.parameters(), fused=True)
         level = levels_on(DEVICE.type, options.bits).get(arm)
-        self.compressor = level and Compressor(level, DEVICE, fused=not options.unfused)
+        room = options.cap_gb * 1e9 if options.cap_gb else free_bytes(DEVICE)
+        self.compressor = level and Compressor(level, DEVICE, fused=not options.unfused, room=room)
         if level and level.defragments:
             defragment()
         if arm == "checkpoint":
@@ -131,9 +133,7 @@ def batch(options: argparse.Namespace) -> None:
             peaks: dict[int, float] = {}
             photos, fits, too_many = options.batch, 0, sys.maxsize
             while too_many - fits > max(1, fits // 20):  # To within 5%.
-                own = ["--arms", arm, "--precisions", precision, "--batch", str(photos)]
-                command = [sys.executable, __file__, "peak", *sys.argv[2:], *own]
-                peaks[photos] = float(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[0])
+                peaks[photos] = apart("peak", arm, precision, photos)
                 fits, too_many = (photos, too_many) if peaks[photos] <= options.cap_gb else (fits, photos)
                 guess = 2 * photos
                 if (
@@ -145,28 +145,33 @@ def batch(options: argparse.Namespace) -> None:
             print(f"{precision} {arm}: batch {fits}, of the peaks {dict(sorted(peaks.items()))} GB", flush=True)
 
 
+def seconds(options: argparse.Namespace) -> None:
+    training, times = Training(options, options.arms[0], options.precisions[0]), []
+    for _ in range(6):
+        start = clock()
+        training.step()
+        times.append(clock() - start)
+    print(f"{statistics.median(times[2:]):.3f} s")  # The first two compile, and grow the heap.
+
+
 def speed(options: argparse.Namespace) -> None:
     for precision in options.precisions:
-        trainings = {arm: Training(options, arm, precision) for arm in ("off", *options.arms)}
-        seconds: dict[str, list[float]] = {arm: [] for arm in trainings}
-        for _ in range(options.rounds + 1):
-            for arm, training in trainings.items():
-                start = clock()
-                training.step()
-                seconds[arm].append(clock() - start)
-        for arm, times in seconds.items():
-            ratios = [
-                own / plain for own, plain in zip(times[1:], seconds["off"][1:], strict=True)
-            ]  # The first compiles.
-            print(
-                f"{precision} {arm}: {statistics.median(times[1:]):.3f} s, "
-                f"{statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})",
-                flush=True,
-            )
+        for _ in range(options.rounds):
+            times = {
+                arm: apart("seconds", arm, precision, options.batch) for arm in dict.fromkeys(("off", *options.arms))
+            }
+            figures = (f"{arm} {own:.3f} s ({own / times['off']:.2f}×)" for arm, own in times.items())
+            print(f"{precision}: {', '.join(figures)}", flush=True)
+
+
+def apart(measure: str, arm: str, precision: str, photos: int) -> float:
+    """In a process of its own, as arms that shared a heap would pay for each other's use of it."""
+    own = ["--arms", arm, "--precisions", precision, "--batch", str(photos)]
+    return float(subprocess.check_output([sys.executable, __file__, measure, *sys.argv[2:], *own]).split()[0])
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (saved, peak, batch, speed)}
+    measures = {measure.__name__: measure for measure in (saved, peak, batch, seconds, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--model", default="yolov5s")
@@ -174,9 +179,11 @@ def main() -> None:
     parser.add_argument("--arms", nargs="+", choices=arms, default=("off", "checkpoint", "l3"))
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
     parser.add_argument("--unfused", action="store_true", help="as without a compiler")
-    for name, default in (("size", 640), ("batch", 4), ("rounds", 7), ("bits", SHARED_BITS), ("cap-gb", 2.0)):
+    for name, default in (("size", 640), ("batch", 4), ("rounds", 2), ("bits", SHARED_BITS), ("cap-gb", 0.0)):
         parser.add_argument(f"--{name}", type=type(default), default=default)
     options = parser.parse_args()
+    if options.measure == "batch" and not options.cap_gb:
+        parser.error("batch needs --cap-gb")
     keep_freed_memory()  # As `leafsight train` does.
     measures[options.measure](options)
 

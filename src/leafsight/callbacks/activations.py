@@ -34,11 +34,13 @@ class ActivationCompression(Callback):
     def on_train_batch_start(self, trainer: Trainer, learner: Any, batch: Any, batch_idx: int) -> None:
         if not self._chosen:
             self._chosen = True
-            if level := self._choose(trainer, learner, images=batch[0]):
+            sharers = 1 if learner.device.type == "cuda" else trainer.num_devices
+            budget = self.budget_gb * 1e9 if self.budget_gb else free_bytes(learner.device) / sharers
+            if level := self._choose(trainer, learner, batch[0], budget):
                 if level.defragments:
                     defragment()
                 seed = hash((torch.initial_seed(), trainer.global_rank, trainer.global_step))
-                self.compressor = Compressor(level, learner.device, seed, self.fused)
+                self.compressor = Compressor(level, learner.device, seed, self.fused, budget)
         if self.compressor:
             self._step.enter_context(self.compressor.step(learner.net, batch[0]))
 
@@ -51,14 +53,12 @@ class ActivationCompression(Callback):
     def on_exception(self, trainer: Trainer, learner: Any, exception: BaseException) -> None:
         self._step.close()
 
-    def _choose(self, trainer: Trainer, learner: Any, images: Tensor) -> Level | None:
+    def _choose(self, trainer: Trainer, learner: Any, images: Tensor, budget: float) -> Level | None:
         device = learner.device
         levels = levels_on(device.type, self.bits)
         name: str = self.level
         note = ""
         if name == "auto":
-            sharers = 1 if device.type == "cuda" else trainer.num_devices
-            budget = self.budget_gb * 1e9 if self.budget_gb else free_bytes(device) / sharers
             with trainer.precision_plugin.forward_context():
                 name, need = choose_level(learner.net, images[:1].clone(), len(images), levels, budget)
             note = f"actnn=auto takes {name}: a step needs about {need / 1e9:.3g} GB of {budget / 1e9:.3g} GB."

@@ -34,12 +34,13 @@ class Tally:
 
 
 class Compressor:
-    def __init__(self, level: Level, device: torch.device, seed: int = 0, fused: bool = True) -> None:
+    def __init__(self, level: Level, device: torch.device, seed: int = 0, fused: bool = True, room: float = 0) -> None:
+        """`room` is the bytes that a step may take. With plenty, less time goes into tidying the heap."""
         self.level, self.fused = level, fused
         self.generator = torch.Generator(device).manual_seed(seed)  # Its own, so that dropout draws what it would.
         self.budget = BitBudget(level.bits) if level.by_sensitivity else None
         self.tally = Tally()
-        self._heap = Heap(device.type)
+        self._heap = Heap(device.type, room)
 
     @contextmanager
     def step(self, net: nn.Module, photos: Tensor | None = None) -> Iterator[None]:

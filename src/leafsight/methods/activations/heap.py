@@ -9,19 +9,21 @@ import mmap
 import platform
 from pathlib import Path
 
-_SLACK = 2**28  # Bytes. Pages that are handed back cost time when they are next used, so small steps keep theirs.
+# Pages that are handed back cost time when they are next used, so the heap may waste this much.
+_LEAST_SLACK, _SLACK_SHARE = 2**28, 1 / 10
 _PAGES = Path("/proc/self/statm")
 
 
 class Heap:
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, room: float) -> None:
+        self._slack = max(_LEAST_SLACK, _SLACK_SHARE * room)
         trimmable = device == "cpu" and platform.libc_ver()[0] == "glibc" and _PAGES.exists()
         self._libc = ctypes.CDLL(None) if trimmable else None
         self._trimmed_to = 0
 
     def trim(self) -> None:
         """Hands the holes back to the kernel, once the process has grown enough since the last time."""
-        if self._libc and resident_bytes() > self._trimmed_to + _SLACK:
+        if self._libc and resident_bytes() > self._trimmed_to + self._slack:
             self._libc.malloc_trim(0)
             self._trimmed_to = resident_bytes()
 
