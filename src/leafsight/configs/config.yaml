@@ -8,6 +8,7 @@ defaults:
   - optimizer: adamw
   - mining: hard
   - selection: theta
+  - actnn: "off"
   - callbacks: default
   - trainer: default
   - logger: csv

@@ -222,6 +222,7 @@ class Settings(Section):
     strategy: Component
     mining: Component
     selection: Component
+    actnn: Component
     callbacks: dict[str, Component]
     logger: LoggerSettings
     search: SearchSettings | None = None

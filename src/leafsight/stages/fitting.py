@@ -12,6 +12,7 @@ from leafsight.callbacks.progress import TrainingProgress
 from leafsight.callbacks.resuming import Resumable
 from leafsight.core.files import write_json
 from leafsight.core.records import Photo
+from leafsight.methods.activations.memory import advice_on_shortage
 from leafsight.modules.learner import Learner
 from leafsight.modules.loaders import photo_loader
 from leafsight.nets.store import save_weights
@@ -43,7 +44,8 @@ def fit(
     trainer = work.fitting_trainer([*own, *(part.build() for part in callbacks)], plan)
     try:
         validation = photo_loader(val, work.photos, plan.image_size)
-        trainer.fit(learner, loader, validation, ckpt_path=checkpoint if checkpoint.exists() else None)
+        with advice_on_shortage():
+            trainer.fit(learner, loader, validation, ckpt_path=checkpoint if checkpoint.exists() else None)
     except SystemExit as stop:  # Lightning turns SIGTERM into a clean exit, and Ctrl-C into a failure.
         if isinstance(stop.__context__, KeyboardInterrupt):
             raise KeyboardInterrupt from None

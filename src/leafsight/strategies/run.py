@@ -211,6 +211,8 @@ def check_parts(settings: Settings) -> tuple[Part, Part, list[Part]]:
         if model.backbone != OWN_BACKBONE:
             check_timm_name(model.backbone)
     callbacks = [Part.checked(f"callbacks.{name}", config) for name, config in settings.callbacks.items()]
+    if settings.actnn:
+        callbacks.append(Part.checked("actnn", settings.actnn))
     return Part.checked("mining", settings.mining), Part.checked("selection", settings.selection), callbacks
 
 
