@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -86,6 +87,12 @@ def test_it_trains_its_own_teacher_and_a_student_of_another_architecture(quick):
 def test_a_budget_that_no_pruning_meets_is_refused(budget, pupil, tmp_path):
     result = leafsight("train", *pupil, *LENIENT, "sparsity.rate=0", budget, f"hydra.run.dir={tmp_path}")
     assert result.code == 2 and budget in result.err and "Raise the budget" in result.err
+
+
+def test_a_run_never_replaces_its_own_teacher(pupil, learnt, tmp_path):
+    shutil.copytree(learnt.folder / "model", tmp_path / "model")
+    result = leafsight("train", *pupil, *LENIENT, f"teacher={tmp_path}", f"hydra.run.dir={tmp_path}")
+    assert result.code == 2 and "replace its teacher" in result.err
 
 
 def test_the_papers_two_phases_train_one_after_the_other(quick):

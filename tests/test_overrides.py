@@ -35,6 +35,8 @@ CHOICES = [f"{file.parent.name}={file.stem}" for file in sorted((ROOT / "src/lea
         ("export.int8=false", "add export=ncnn"),
         ("export=ncnn export.end_to_end=true", "is an ONNX graph"),
         ("strategy=classifier export=onnx export.qat_epochs=1", "plain detector"),
+        ("search=tpe +search.space.optimizer.lrr=[0.1,0.2]", "Did you mean 'optimizer.lr'?"),
+        ("search=tpe +search.space.distill.alpha=[0.1,0.2]", "a trial doesn't read"),
         ("model", "Write key=value"),
         ("data.path=nowhere", "nowhere: no such file or folder"),
     ],

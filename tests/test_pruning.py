@@ -68,6 +68,8 @@ def test_the_criteria_rank_as_their_papers_do():
         ("mobilenetv4_conv_small_050", 3, 0.33),
         ("regnety_002", 3, 0.33),
         ("ghostnet_050", 3, 0.33),
+        ("rexnet_100", 3, 0.33),
+        ("test_nfnet", 3, 0.33),
     ],
 )
 def test_channels_are_really_removed_and_the_network_is_rebuilt_from_its_description(backbone, levels, depth):

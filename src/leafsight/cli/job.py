@@ -15,6 +15,7 @@ from leafsight.data.demo import write_demo
 from leafsight.data.preparation import Preparation
 from leafsight.pipeline.cache import StageCache
 from leafsight.pipeline.publish import check_destination, check_replaceable
+from leafsight.runtime.card import model_folder
 
 
 def check_outputs(job: Settings, run_folder: Path) -> None:
@@ -56,6 +57,8 @@ def run_job(config: DictConfig, out: Path, group: str, label: str) -> None:
     settings = settings_from(config)
     for name in ("model", "passed"):
         check_destination(out / name)
+        if settings.teacher and (out / name).resolve() == model_folder(Path(settings.teacher).expanduser()).resolve():
+            raise InputError(f"This run would replace its teacher, {out / name}. Choose another hydra.run.dir.")
     for bundle in (out / "export").glob("*") if settings.export.formats else ():
         if bundle.name.startswith(settings.export.formats):
             check_replaceable(bundle)

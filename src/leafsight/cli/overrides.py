@@ -32,7 +32,8 @@ _COMPRESS_KEYS = {"student", "sparsity", "pruning", "budget", "distill"}
 _STRATEGY_KEYS = {"mining", "selection", "classifier", "teacher", "auto", "adapt", *_COMPRESS_KEYS}
 _DETECTOR_KEYS = {"augment", "loss", "optimizer", "mining", "selection", "auto", "pretrain"}
 _TEACHER_KEYS = {"model", "mining", "selection", "auto", "pretrain"}  # They made the teacher, where one is given.
-_FIXED_IN_A_SEARCH = ("search", "logger", "export", "cache_dir", "data.path")
+_FIXED_IN_A_SEARCH = ("search", "logger", "export", "cache_dir", "data.")  # The data is read once.
+_PLAN_KEYS = ("data.image_size", "data.crop", "data.batch_size")
 _OTHER_STRATEGY = "choose a strategy and a model that use it"
 
 
@@ -105,7 +106,7 @@ def _check_combination(job: Settings) -> None:
     for key, values in flattened(job.search.space).items() if job.search else ():
         if key not in known:
             raise InputError(f"search.space: unknown setting '{key}'. {suggest(key, known)}")
-        if not _reads(job, key) or key.startswith(_FIXED_IN_A_SEARCH):
+        if not _reads(job, key) or (key.startswith(_FIXED_IN_A_SEARCH) and key not in _PLAN_KEYS):
             raise InputError(f"search.space: a trial doesn't read {key}. Remove it with '~search.space.{key}'.")
         if not isinstance(values, list) or not values:
             raise InputError(f"search.space.{key}={values}: give a range as [low,high], or a list of choices.")
@@ -125,7 +126,7 @@ def _reads(job: Settings, key: str) -> bool:
         return False
     if key.startswith("export.") and not job.export.formats:
         return False
-    if group in _TEACHER_KEYS and job.teacher and "teacher" in job.reads:
+    if group in _TEACHER_KEYS and "teacher" in job.reads and (job.teacher or "auto" not in job.reads):
         return key.startswith("model.freeze")
     return group not in _STRATEGY_KEYS or group in job.reads
 

@@ -20,7 +20,7 @@ class JobRecord:
     sweep: str
     number: int
     overrides: list[str]
-    error: str | None
+    error: str
     exit_code: int
     summarised: bool  # Otherwise a summary.json here is an earlier job's.
 

@@ -48,10 +48,9 @@ def _job(config: DictConfig, command: str, in_sweep: bool) -> int:
     code = failure.exit_code if failure else 0
     summarised = not failure or isinstance(failure, GateError)
     if in_sweep:
+        record = JobRecord(command, own.job.num, list(own.overrides.task), str(failure or ""), code, summarised)
         with plain_failures():
-            JobRecord(
-                command, own.job.num, list(own.overrides.task), str(failure) if failure else None, code, summarised
-            ).write(out)
+            record.write(out)
     return code
 
 

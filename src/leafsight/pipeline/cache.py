@@ -42,7 +42,7 @@ class Task:
 
     def writer_lock(self) -> FileLock:
         """For a process that writes `out` on another's behalf, and might outlive it."""
-        return FileLock(self.out.parent / LOCKS / self.out.name)
+        return FileLock(self.out.parent / LOCKS / f"{self.out.stem}.writer")
 
 
 @dataclass

@@ -16,7 +16,7 @@ class Row:
     folder: str
     values: dict[str, str]
     figures: dict[str, float]
-    error: str | None
+    error: str
 
     @property
     def label(self) -> str:
@@ -36,7 +36,7 @@ def sweep_table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
             *row.values.values(),
             *(f"{row.figures[name]:.2f}" if name in row.figures else "" for name in names),
             "failed" if row.error else "best" if row is best else "",
-            row.error or "",
+            row.error,
         ]
         for row in rows
     ]

@@ -39,21 +39,17 @@ def compress(run: Run) -> Outcome:
         model = keep(settings.student.name, school.start("start the student", settings.student))
     if settings.sparsity.rate:
         sparsity = Part.checked("sparsity", {"_target_": _SPARSITY, "rate": settings.sparsity.rate})
-        model = keep(
-            "sparse", school.imitate("sparsify", model, settings.sparsity, sparsity, settings.sparsity.scale_lr)
-        )
+        sparse = school.imitate("sparsify", model, settings.sparsity, sparsity, settings.sparsity.scale_lr)
+        model = keep("sparse", sparse)
     photos = run.data.train + school.healthy
     for step in range(1, steps + 1):
         number = f" {step}" if steps > 1 else ""
         arguments = (settings.pruning, criterion, replace(goal, steps_left=steps - step + 1), photos, settings.augment)
-        pruned = run.cache.run(f"prune{number}", prune, run.work(), model, *arguments, settings.seed)
-        model = keep(f"pruned{number}", pruned / MODEL)
-        model = keep(
-            "student" if step == steps else f"distilled{number}", school.distil(f"distill{number}", model, steps)
-        )
-    return Outcome(
-        models, models[-1], "it is pruned, and distilled from the teacher", compression=assess(run, models, timing)
-    )
+        pruned = run.cache.run(f"prune{number}", prune, run.work(), model, *arguments, settings.seed) / MODEL
+        distilled = school.distil(f"distill{number}", keep(f"pruned{number}", pruned), steps)
+        model = keep("student" if step == steps else f"distilled{number}", distilled)
+    because = "it is pruned, and distilled from the teacher"
+    return Outcome(models, models[-1], because, compression=assess(run, models, timing))
 
 
 def _check_levels(run: Run) -> None:

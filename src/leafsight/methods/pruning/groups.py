@@ -51,17 +51,36 @@ class Graph:
 
     def groups(self) -> list[Group]:
         """Attention heads, split or shuffled channels and grouped convolutions are left whole."""
-        found = self.graph.get_all_groups(ignored_layers=list(self.net.head))
-        return [
-            self._described(group)
-            for group in found
-            if all(_understood(item.dep.target) for item in group) and not is_depthwise(group[0].dep.target.module)
-        ]
+        groups, taken = [], {self.names[layer] for layer in self.net.head}
+        for layer in self.graph.module2node:
+            if _mixes(layer) and self.names[layer] not in taken and self._is_understood(layer):
+                group = self._described(self._group(layer, list(range(layer.weight.shape[0]))))
+                roots = {maker.name for maker in group.makers if _mixes(self.net.get_submodule(maker.name))}
+                groups += [group] if taken.isdisjoint(roots) else []
+                taken |= roots
+        return groups
+
+    def _is_understood(self, layer: nn.Module) -> bool:
+        """Asked first: through a slice and a concat, torch-pruning would follow indices for ever."""
+        pending, seen = [(self.graph.module2node[layer], self._remover(layer))], set()
+        while pending:
+            node, remover = pending.pop()
+            if not _understood(node):
+                return False
+            if (key := (node, self.graph.is_out_channel_pruning_fn(remover))) not in seen:
+                seen.add(key)
+                pending += [(dep.target, dep.handler) for dep in node.dependencies if dep.is_triggered_by(remover)]
+        return True
+
+    def _remover(self, layer: nn.Module) -> Any:
+        return self.graph.get_pruner_of_module(layer).prune_out_channels
+
+    def _group(self, layer: nn.Module, channels: list[int]) -> Any:
+        return self.graph.get_pruning_group(layer, self._remover(layer), channels)
 
     def remove(self, root: str, channels: list[int]) -> dict[str, list[int]]:
         """Returns the outputs that each layer lost."""
-        layer = self.net.get_submodule(root)
-        group = self.graph.get_pruning_group(layer, self.graph.get_pruner_of_module(layer).prune_out_channels, channels)
+        group = self._group(self.net.get_submodule(root), channels)
         lost = {self.names[item.dep.target.module]: item.idxs for item in self._weighted(group, outputs=True)}
         group.prune()
         return lost
@@ -87,12 +106,18 @@ class Graph:
         ]
 
 
+def _mixes(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Conv2d | nn.Linear) and not is_depthwise(layer)
+
+
 def _in_order(item: Any, width: int) -> Array:
     return np.array(item.idxs)[np.lexsort((item.idxs, item.root_idxs))].reshape(width, -1).T
 
 
 def _understood(node: Any) -> bool:
     layer = node.module
+    if isinstance(layer, nn.Conv2d) and hasattr(layer, "gain"):  # timm's standardised weights.
+        return False
     if isinstance(layer, nn.Conv2d) and layer.groups > 1:
         return is_depthwise(layer) and layer.out_channels == layer.groups
     if node.type == OPTYPE.RESHAPE:  # A linear layer on a map flattens the places alone; a layer scale adds axes.

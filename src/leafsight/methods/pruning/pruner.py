@@ -48,8 +48,8 @@ class Pruner:
         widths = np.array([group.width for group in self.groups])
         wanted = widths * (1 - ratio)
         if not self.settings.uniform:  # Channels go where they do least for their cost.
-            bar = np.quantile(np.concatenate(self.values), ratio)
-            wanted = np.array([(values >= bar).sum() for values in self.values])
+            owners = np.repeat(np.arange(len(widths)), widths)[np.argsort(np.concatenate(self.values), kind="stable")]
+            wanted = np.bincount(owners[round(ratio * len(owners)) :], minlength=len(widths))
         rounded = np.maximum(np.round(wanted / self.settings.multiple), 1).astype(int) * self.settings.multiple
         return np.where(wanted == widths, widths, np.minimum(rounded, widths))
 
