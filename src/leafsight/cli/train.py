@@ -62,7 +62,7 @@ def main() -> None:
     flags = parser.parse_intermixed_args(arguments)
     sys.argv[1:] = [argument for argument in arguments if argument not in flags.overrides] + flags.overrides
     working = not (flags.hydra_help or flags.info or flags.shell_completion or flags.help or flags.cfg)
-    if not (flags.hydra_help or flags.info or flags.shell_completion):
+    if working or (flags.overrides and (flags.help or flags.cfg)):
         with plain_failures():
             jobs = check(flags.overrides, flags.multirun, flags.config_dir)
             if working:

@@ -60,8 +60,9 @@ def area(xyxy: Array) -> Array:
 
 
 def intersection(a: Array, b: Array) -> Array:
-    width = np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0])
-    height = np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1])
+    left, top, right, bottom = np.ascontiguousarray(b.T)  # NumPy vectorises over neighbouring values alone.
+    width = np.minimum(a[:, None, 2], right) - np.maximum(a[:, None, 0], left)
+    height = np.minimum(a[:, None, 3], bottom) - np.maximum(a[:, None, 1], top)
     return np.maximum(width, 0) * np.maximum(height, 0)
 
 

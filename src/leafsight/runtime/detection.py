@@ -14,7 +14,8 @@ LOWEST_SCORE = 0.001
 SUPPRESSION_IOU = 0.45
 MOST_BOXES = 500
 TOP_PLACES = 8
-_BLOCK = 128
+_BLOCK = 64
+_LATER = np.triu(np.ones((_BLOCK, _BLOCK), bool), 1)
 _PIXELS_A_BATCH = 16 * 384 * 384
 
 
@@ -63,16 +64,19 @@ def decode_yolo(levels: Sequence[Array], anchors: Array, strides: Sequence[int])
 
 def suppress(boxes: Boxes, most: int = MOST_BOXES) -> Array:
     """The indices that greedy suppression within each class keeps. A block at a time, and with no time limit."""
+
+    def clash(rivals: Array, block: Array) -> Array:
+        overlapping = iou(boxes.xyxy[rivals], boxes.xyxy[block]) > SUPPRESSION_IOU
+        return overlapping & (boxes.classes[rivals, None] == boxes.classes[block])
+
     order = np.argsort(-boxes.scores, kind="stable")
     kept = order[:0]
     for start in range(0, len(order), _BLOCK):
         block = order[start : start + _BLOCK]
-        rivals = np.concatenate([kept, block])
-        clash = iou(boxes.xyxy[rivals], boxes.xyxy[block]) > SUPPRESSION_IOU
-        clash &= boxes.classes[rivals, None] == boxes.classes[block]
-        beaten: Any = clash[: len(kept)].any(0)
-        within = np.triu(clash[len(kept) :], 1)
-        for index in np.flatnonzero(within.any(1) & ~beaten):
+        block = block[~clash(kept, block).any(0)] if len(kept) else block
+        within = clash(block, block) & _LATER[: len(block), : len(block)]
+        beaten: Any = np.zeros(len(block), bool)
+        for index in np.flatnonzero(within.any(1)).tolist():
             if not beaten[index]:
                 beaten |= within[index]
         kept = np.concatenate([kept, block[~beaten]])
@@ -83,11 +87,11 @@ def suppress(boxes: Boxes, most: int = MOST_BOXES) -> Array:
 
 def _settle(candidates: Candidates, width: int, height: int, least_score: float) -> Found:
     xyxy = (candidates.xyxy / np.array([width, height] * 2, np.float32)).clip(0, 1)
-    visible = (xyxy[:, 2:] > xyxy[:, :2]).all(1)
-    xyxy, scores = xyxy[visible], candidates.scores[visible]
+    visible = (xyxy[:, 2] > xyxy[:, 0]) & (xyxy[:, 3] > xyxy[:, 1])
+    xyxy, scores = xyxy.compress(visible, 0), candidates.scores.compress(visible, 0)
     place, kind = np.nonzero(scores >= least_score)
     boxes = Boxes.of(xyxy[place], kind, scores[place, kind])
-    strongest = suppress(Boxes.of(xyxy, 0, scores.max(1)), most=TOP_PLACES)
+    strongest = suppress(Boxes.of(xyxy, 0, np.asfortranarray(scores).max(1)), most=TOP_PLACES)
     places = np.zeros((TOP_PLACES, scores.shape[1]), np.float32)
     places[: len(strongest)] = scores[strongest]
     return Found(boxes[suppress(boxes)], places)

@@ -62,6 +62,9 @@ def find_photos(folder: Path) -> Iterator[Path]:
 def read_photo(source: PhotoSource, long_side: int | None = None) -> Picture:
     """Read a file, a Pillow image or an RGB array, resized to `long_side`."""
     try:
+        if isinstance(source, np.ndarray) and source.dtype == np.uint8 and source.shape[2:] == (3,) and source.size:
+            size = source.shape[1], source.shape[0]
+            return Picture(resize(source, fitted(*size, long_side) if long_side else size), *size, orientation=1)
         if isinstance(source, np.ndarray):
             return _picture(Image.fromarray(source), long_side)
         if isinstance(source, Image.Image):
@@ -124,7 +127,14 @@ def letterbox(pixels: Array, stride: int) -> Array:
 
 def is_blank(pixels: Array) -> bool:
     """No detail but sensor noise: a covered lens, a black frame, an empty sheet."""
-    small = Image.fromarray(pixels).resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR, reducing_gap=2)
-    thumbnail = np.asarray(small, np.int16)
-    detail = np.abs(np.diff(thumbnail, axis=0)[:, 1:]) + np.abs(np.diff(thumbnail, axis=1)[1:])
-    return bool((detail < BLANK_DETAIL).mean() > BLANK_PERCENTILE / 100)
+    allowed = 3 * (THUMBNAIL - 1) ** 2 * (1 - BLANK_PERCENTILE / 100)
+    eighth = len(pixels) // 8
+    if eighth and _edges(pixels[4 * eighth : 5 * eighth], THUMBNAIL // 8) > 2 * allowed:  # Most photos stop here.
+        return False
+    return _edges(pixels, THUMBNAIL) < allowed
+
+
+def _edges(pixels: Array, rows: int) -> int:
+    small = resize(pixels, (THUMBNAIL, rows)).astype(np.int16)
+    inner = small[1:, 1:]
+    return int(np.count_nonzero(np.abs(inner - small[:-1, 1:]) + np.abs(inner - small[1:, :-1]) >= BLANK_DETAIL))
