@@ -32,7 +32,7 @@ class BundleBackend:
             raise InputError(
                 f"{folder}: the network is missing or damaged ({error}). Copy the whole bundle again."
             ) from None
-        self.strides, self.anchors = bundle.strides, np.array(bundle.anchors, np.float32)
+        self.strides, self.anchors = [int(stride) for stride in bundle.strides], np.array(bundle.anchors, np.float32)
         self.stride = max(self.strides, default=1)
         self._lock = Lock()  # A server may share one model between threads, and an engine runs one image at a time.
 

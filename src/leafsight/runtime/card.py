@@ -86,7 +86,7 @@ class Card:
         try:
             if content["format_version"] != FORMAT_VERSION:
                 raise InputError(
-                    f"{path}: format version {content['format_version']}, and this leafsight reads "
+                    f"{path}: format version {content['format_version']!r}, and this leafsight reads "
                     f"{FORMAT_VERSION}. Upgrade leafsight."
                 )
             card = cls(
@@ -100,7 +100,7 @@ class Card:
                 _record(Bundle, content["bundle"]) if "bundle" in content else None,
             )
             card._check()
-        except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        except (KeyError, TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
             raise InputError(f"{path}: damaged ({error!r}). Copy the model again from its run.") from None
         return card
 
