@@ -28,7 +28,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from leafsight.cli.overrides import check
-from leafsight.core.allocator import keep_freed_memory
+from leafsight.core.process import keep_freed_memory
 from leafsight.methods.activations.compressor import Compressor
 from leafsight.methods.activations.levels import SHARED_BITS, levels_on
 from leafsight.methods.activations.memory import defragment, free_bytes

@@ -49,3 +49,16 @@ def learnt(tmp_path_factory, cache):
 @pytest.fixture(scope="session")
 def learnt_data(learnt, cache):
     return cache / learnt.summary["stages"][0]["folder"]
+
+
+@pytest.fixture(scope="session")
+def handful(demo, tmp_path_factory):
+    """The fewest photos that every strategy takes, for large networks and long lists of commands."""
+    folder = Path(shutil.copytree(demo, tmp_path_factory.mktemp("handful") / "data"))
+    for photos in {photo.parent for photo in folder.rglob("*.jpg")}:
+        for photo in sorted(photos.iterdir())[{"train": 6, "val": 3, "healthy": 4}.get(photos.name, 2) :]:
+            photo.unlink()
+            (folder / "labels" / photos.name / f"{photo.stem}.txt").unlink(missing_ok=True)
+    manifest = folder / "data.yaml"
+    manifest.write_text(manifest.read_text().replace("farms: farms.csv", ""))
+    return folder

@@ -1,5 +1,7 @@
 import io
 import json
+import re
+import shlex
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -13,7 +15,8 @@ from leafsight.cli.main import main
 
 TINY = ("model=yolov5n", "model.weights=none", "trainer.max_epochs=1", "data.image_size=64")
 LEARNT = ("model=yolov5n", "data.demo_photos=120", "trainer.max_epochs=55", "data.image_size=96")
-SHARED = Path(__file__).parents[2] / "shared" / "data"
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
 
 
 @dataclass
@@ -64,3 +67,14 @@ def write_photo(path, seed=0, size=(96, 64), **options):
 
 def snapshot(folder):
     return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
+
+
+def blocks(page, *languages):
+    """The fenced code of a page of the manual."""
+    found = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    return [code for language, code in found if language in languages]
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return list(filter(None, (shlex.split(line, comments=True) for line in lines)))

@@ -17,7 +17,7 @@ from leafsight.methods.activations.compressor import Compressor
 from leafsight.methods.activations.levels import Level, levels_on
 from leafsight.methods.activations.memory import advice_on_shortage, free_host_bytes
 from leafsight.modules.student import Student
-from leafsight.nets.blocks import ConvBlock, CrossStage, Normalise, StemConv
+from leafsight.nets.blocks import ConvBlock, CrossStage, Normalise
 from leafsight.nets.classifier import PhotoClassifier
 from leafsight.nets.freezing import freeze
 from leafsight.nets.interface import Batch, network_input
@@ -112,7 +112,7 @@ def test_l3_is_24_times_smaller():
 
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16])
 def test_the_first_layers_input_is_recomputed_from_the_photos(dtype):
-    net = nn.Sequential(Normalise((0.4, 0.5, 0.6), (0.2, 0.3, 0.4)), StemConv(3, 8, 6, 2, 2, bias=False))
+    net = nn.Sequential(Normalise((0.4, 0.5, 0.6), (0.2, 0.3, 0.4)), nn.Conv2d(3, 8, 6, 2, 2, bias=False))
     images, compressing = pixels(2, 64), compressor(Level(1))
     gradients = [
         step(net, images, each, dtype, lambda images: net(network_input(images)), images)[1]

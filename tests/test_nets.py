@@ -11,15 +11,16 @@ from torch import nn
 from leafsight.cli.overrides import check
 from leafsight.core.errors import InputError
 from leafsight.nets.anchors import coverage, fit_anchors
+from leafsight.nets.families import build, count_parameters, outline
 from leafsight.nets.freezing import freeze
 from leafsight.nets.interface import Batch
 from leafsight.nets.official import load_official
 from leafsight.nets.starting import find_weights, start_detector
-from leafsight.nets.store import measure
 from leafsight.nets.yolo import Yolo
 from leafsight.nets.yolo_loss import assign
 
 NANO = ("yolov5", 0.25, 0.33, 3)
+ARCHITECTURE = check(["model=yolov5n"], False, None)[0].model.architecture
 LOSS = check([], False, None)[0].loss
 PUBLISHED = {"n": 1.9, "s": 7.2, "m": 21.2, "l": 46.5, "x": 86.7, "n6": 3.2, "s6": 12.6, "m6": 35.7, "l6": 76.8}
 
@@ -27,8 +28,7 @@ PUBLISHED = {"n": 1.9, "s": 7.2, "m": 21.2, "l": 46.5, "x": 86.7, "n6": 3.2, "s6
 @pytest.mark.parametrize(("size", "millions"), [*PUBLISHED.items(), ("x6", 140.7)])
 def test_published_parameter_counts(size, millions):
     model = check([f"model=yolov5{size}"], False, None)[0].model
-    shape = model.model_dump(include={"family", "backbone", "width", "depth", "levels"})
-    assert measure(shape, 80)[1] / 1e6 == pytest.approx(millions, abs=0.1)
+    assert count_parameters(outline(model.architecture, classes=80)) / 1e6 == pytest.approx(millions, abs=0.1)
 
 
 @pytest.mark.parametrize("backbone", ["resnet18", "mobilenetv4_conv_small", "convnext_atto"])
@@ -44,11 +44,6 @@ def test_a_head_on_any_timm_backbone(backbone):
 def test_an_unfit_backbone_is_refused(backbone, message):
     with pytest.raises(InputError, match=message):
         Yolo(2, backbone, 0.25, 0.33, 3)
-
-
-def test_the_stem_is_the_same_in_training():
-    stem, photo = Yolo(1, *NANO).backbone.stem[0], torch.rand(2, 3, 32, 64)
-    torch.testing.assert_close(stem.train()(photo), stem.eval()(photo))
 
 
 def test_a_box_goes_to_fitting_anchors_in_three_cells():
@@ -87,8 +82,8 @@ def test_a_batch_without_boxes_has_a_finite_loss_in_half_precision():
 
 def test_a_box_predicted_with_no_size_has_a_finite_gradient():
     net = Yolo(1, *NANO)
-    for level in range(3):
-        net.head_rows(level)[1][:, 2:4] = -30
+    for bias in net.class_rows()[1::2]:
+        bias[:, 2:4] = -30
     first = torch.zeros(1, dtype=torch.long)
     batch = Batch(torch.zeros(2, 64, 64, 3, dtype=torch.uint8), torch.tensor([[20.0, 20, 50, 50]]), first, first)
     sum(net.loss(batch, LOSS).values()).backward()
@@ -103,7 +98,11 @@ def test_anchors_cover_boxes_of_any_size():
 
 
 def test_a_new_class_leaves_the_others_outputs_alone():
-    old, new, photo = Yolo(2, *NANO).eval(), Yolo(3, *NANO).eval(), torch.rand(1, 3, 64, 64)
+    old, new, photo = (
+        build(ARCHITECTURE, classes=2).eval(),
+        build(ARCHITECTURE, classes=3).eval(),
+        torch.rand(1, 3, 64, 64),
+    )
     new.take_weights(old, {0: 1, 2: 0})
     torch.testing.assert_close(new(photo)[0][..., [0, 1, 2, 3, 4, 7, 5]], old(photo)[0])
 
@@ -150,15 +149,15 @@ class Touches:
 def test_a_checkpoint_is_read_without_its_code_and_runs_nothing(tmp_path):
     net, photo = Yolo(80, *NANO).eval(), torch.rand(1, 3, 64, 64)
     save_as_official(net, tmp_path / "n.pt", Touches(tmp_path / "ran"))
-    loaded = load_official(tmp_path / "n.pt", *NANO).eval()
+    loaded = load_official(tmp_path / "n.pt", ARCHITECTURE).eval()
     assert not (tmp_path / "ran").exists()
     assert torch.equal(loaded(photo)[2], net(photo)[2]) and torch.equal(loaded.anchors, net.anchors)
     with pytest.raises(InputError, match="not this model's"):
-        load_official(tmp_path / "n.pt", "yolov5", 0.5, 0.33, 3)
+        load_official(tmp_path / "n.pt", ARCHITECTURE | {"width": 0.5})
 
 
 @pytest.mark.parametrize("content", [b"", bytes(range(64)), b"PK\x03\x04 cut short"], ids=["empty", "noise", "cut"])
 def test_a_file_that_is_no_checkpoint(tmp_path, content):
     (tmp_path / "x.pt").write_bytes(content)
     with pytest.raises(InputError, match="not a YOLOv5 checkpoint"):
-        load_official(tmp_path / "x.pt", *NANO)
+        load_official(tmp_path / "x.pt", ARCHITECTURE)

@@ -12,10 +12,10 @@ from leafsight.core.records import Classes
 from leafsight.core.settings import PruningSettings
 from leafsight.methods.pruning.criteria import Channels, FPGMPruning, NormPruning, NoveltyPruning, SlimPruning
 from leafsight.methods.pruning.pruner import Pruner
+from leafsight.nets.families import build, describe
 from leafsight.nets.fusing import fuse
 from leafsight.nets.interface import network_input
-from leafsight.nets.store import build, describe, load_network, save_weights
-from leafsight.nets.yolo import Yolo
+from leafsight.nets.store import load_network, save_weights
 from leafsight.runtime.card import Card
 from leafsight.runtime.photos import find_photos, read_photo, resize
 
@@ -33,7 +33,7 @@ def images(count=4, side=64):
 def network(backbone="yolov5", levels=3, depth=0.33):
     """With statistics that suit the images, as a trained network has."""
     torch.manual_seed(0)
-    net = Yolo(2, backbone, 0.25, depth, levels)
+    net = build({"family": "yolo"}, classes=2, backbone=backbone, width=0.25, depth=depth, levels=levels)
     for layer in net.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = 1.0

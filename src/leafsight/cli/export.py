@@ -34,6 +34,10 @@ def export_model(model: Path, format: str, out: Path, int8: bool, data: Path | N
         check_replaceable(bundle_destination(out, passed))
     if data:
         check_outside_dataset(data, out, "--out")
+
+    from leafsight.deploy.tracing import check_exportable
+
+    check_exportable(card.architecture["family"], "An export")
     with TemporaryDirectory() as scratch:
         learnt, roles = _photos(data, card.classes, Path(scratch, "photos"))
 

@@ -21,8 +21,9 @@ from leafsight.report.table import print_run
 from leafsight.stages.workspace import Watcher
 from leafsight.strategies.candidates import Outcome
 from leafsight.strategies.exporting import export_all
+from leafsight.strategies.machine import machine_for
 from leafsight.strategies.publishing import publish_exports, publish_models
-from leafsight.strategies.run import Run, machine_for
+from leafsight.strategies.run import Run
 from leafsight.strategies.summary import summarise
 from leafsight.tracking.tracker import Tracker
 
@@ -33,7 +34,7 @@ class Follower:
 
     def score(self, settings: Settings, watchers: Sequence[Watcher]) -> float:
         """A trial can be stopped only from this process, so on several devices it runs to its end."""
-        with self._run(settings, self._tracker(settings), watchers if machine_for(settings).ranks == 1 else ()) as run:
+        with self._run(settings, self._tracker(settings), watchers) as run:
             return _follow(run).chosen.score
 
     def finish(self, settings: Settings) -> None:
@@ -56,9 +57,10 @@ class Follower:
 
     @contextmanager
     def _run(self, settings: Settings, tracker: Tracker, watchers: Sequence[Watcher]) -> Iterator[Run]:
-        with Launcher(machine_for(settings), tracker) as launcher:
+        machine = machine_for(settings)
+        with Launcher(machine, tracker) as launcher:
             cache = replace(self.cache, execute=launcher, records=[*self.cache.records])
-            yield Run(settings, self.data, cache, [tracker.epoch, *watchers])
+            yield Run(settings, self.data, cache, machine, [tracker.epoch, *(watchers if machine.ranks == 1 else ())])
 
     def _tracker(self, settings: Settings) -> Tracker:
         if not settings.logger.wandb:

@@ -6,9 +6,9 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from leafsight.cli.overrides import settings_from
-from leafsight.core.allocator import keep_freed_memory
 from leafsight.core.console import console
 from leafsight.core.errors import InputError
+from leafsight.core.process import keep_freed_memory
 from leafsight.core.settings import Settings
 from leafsight.data.dataset import Dataset, load_dataset, manifest_for
 from leafsight.data.demo import write_demo
@@ -36,7 +36,7 @@ def check_sweep(jobs: Sequence[Settings]) -> None:
     for settings in {(job.data.path, Preparation.of(job.data)): job for job in jobs if job.data.path}.values():
         _dataset(settings, _cache(settings))
 
-    from leafsight.strategies.run import check_parts
+    from leafsight.strategies.preflight import check_parts
 
     for settings in jobs:
         check_parts(settings)

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from leafsight.cli.failures import plain_failures
-from leafsight.core.allocator import keep_freed_memory
+from leafsight.core.process import collect_garbage_seldom, keep_freed_memory
 
 app = typer.Typer(
     help="Train plant-disease detectors, and diagnose photos with them.",
@@ -116,6 +116,7 @@ def cache(
 
 
 def main() -> None:
+    collect_garbage_seldom()
     if sys.argv[1:2] == ["train"]:  # Its arguments are Hydra's to parse.
         train()
     else:

@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from leafsight.core.errors import InputError, suggest
-from leafsight.core.settings import Settings, flattened
+from leafsight.core.settings import DetectorSettings, Settings, flattened
 
 CONFIGS = "leafsight.configs"
 _PATH_KEYS = (
@@ -123,6 +123,8 @@ def _reads(job: Settings, key: str) -> bool:
     if key == "data.demo_photos":
         return job.data.path is None
     if job.model.family == "classifier" and (group in _DETECTOR_KEYS or key == "data.crop"):
+        return False
+    if group == "loss" and isinstance(job.model, DetectorSettings) and not job.model.reads_loss:
         return False
     if key.startswith("export.") and not job.export.formats:
         return False

@@ -61,5 +61,7 @@ def _figures(out: Path) -> dict[str, float]:
     model, costs = summary["models"][summary["published"]], summary["compression"].get(summary["published"], {})
     figures = {"val mAP50": (model["val"]["boxes"] or {}).get("map50")}
     figures |= {f"{role} macro-F1": model.get(role, {}).get("macro_f1") for role in ("select", "test")}
-    figures |= {"INT8 MB": costs.get("size_mb"), "ms": costs.get("latency_ms")}
+    figures |= {"M parameters": summary["cost"]["parameters"] / 1e6, "torch ms": summary["cost"]["latency_ms"]}
+    figures |= {"INT8 MB": costs.get("size_mb"), "export ms": costs.get("latency_ms")}
+    figures["epochs"] = sum(len(training["epochs"]) for training in summary["trainings"].values())
     return {name: value for name, value in figures.items() if value is not None}

@@ -1,12 +1,20 @@
-"""A setting of the whole process, which is why commands make it and `leafsight.load` does not."""
+"""Settings of the whole process, which is why commands make them and `leafsight.load` does not."""
 
+import atexit
 import ctypes
+import gc
 import mmap
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _MADV_HUGEPAGE = 14
 _HUGE_HEAP_BYTES = 3 * 2**29  # Address space: it takes memory only as it is used.
+
+
+def collect_garbage_seldom() -> None:
+    """Torch and its kin make a million objects that never die, and walking them takes a fifth of a command's start."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def keep_freed_memory() -> None:

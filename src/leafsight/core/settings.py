@@ -1,8 +1,19 @@
 """The types and ranges of the settings. Their defaults and meanings are in `configs/`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
 
 Auto = Literal["auto"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -10,6 +21,7 @@ ImageSize = Annotated[int, Field(ge=64, le=8192)]
 Scales = Annotated[tuple[Annotated[float, Field(ge=0.25, le=4)], ...], Field(min_length=1)]
 Runtime = Literal["onnx", "ncnn", "openvino"]
 Component = dict[str, Any]  # A `_target_` and its arguments, for Hydra to build.
+DESCRIPTIVE = ("parameters", "channels", "pruned")  # What a stored architecture has beside its arguments.
 
 
 class Section(BaseModel):
@@ -36,15 +48,40 @@ class AugmentSettings(Section):
 
 
 class DetectorSettings(Section):
-    family: Literal["yolo"]
+    """Any further key is an argument of the family's network."""
+
+    model_config = ConfigDict(extra="allow")
+
+    family: str
     name: str
+    backbone: str | None = None
+    weights: str | None = "auto"
+    freeze_stride: NonNegativeInt = 0
+    freeze_depthwise: bool = False
+    reads_loss: bool = False  # Whether the `loss` group means anything to it.
+
+    @model_validator(mode="after")
+    def _no_reserved_key(self) -> Self:
+        if taken := {"classes", *DESCRIPTIVE} & set(self.model_extra or ()):
+            raise ValueError(f"model.json keeps '{min(taken)}' for itself, so give the argument another name")
+        return self
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        training = {*DetectorSettings.model_fields} - {"family", *(["backbone"] if self.backbone else [])}
+        return self.model_dump(exclude=training)
+
+
+class YoloSettings(DetectorSettings):
+    model_config = ConfigDict(extra="forbid")
+
+    family: Literal["yolo"]
     backbone: str
+    neck: Literal["yolov3", "yolov4", "yolov5"]
     width: PositiveFloat
     depth: PositiveFloat
     levels: Literal[3, 4]
-    weights: str | None
-    freeze_stride: NonNegativeInt
-    freeze_depthwise: bool
+    reads_loss: bool = True
 
 
 class ClassifierSettings(Section):
@@ -59,6 +96,10 @@ class ClassifierSettings(Section):
     epochs: PositiveInt | Auto
     lr: PositiveFloat
     augment: AugmentSettings
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        return self.model_dump(include={"family", "backbone"})
 
 
 class DataSettings(Section):
@@ -202,8 +243,18 @@ class SearchSettings(Section):
     space: dict[str, Any]
 
 
+def _kind_of_model(model: Any) -> str:
+    family = model.get("family") if isinstance(model, dict) else getattr(model, "family", None)
+    return str(family) if family in ("yolo", "classifier") else "other"
+
+
 class Settings(Section):
-    model: Annotated[DetectorSettings | ClassifierSettings, Field(discriminator="family")]
+    model: Annotated[
+        Annotated[YoloSettings, Tag("yolo")]
+        | Annotated[ClassifierSettings, Tag("classifier")]
+        | Annotated[DetectorSettings, Tag("other")],
+        Discriminator(_kind_of_model),
+    ]
     classifier: ClassifierSettings
     data: DataSettings
     augment: AugmentSettings
@@ -213,7 +264,7 @@ class Settings(Section):
     auto: AutoSettings
     adapt: AdaptSettings
     pretrain: PretrainSettings
-    student: DetectorSettings | None = None
+    student: YoloSettings | None = None
     sparsity: SparsitySettings
     pruning: PruningSettings
     budget: BudgetSettings

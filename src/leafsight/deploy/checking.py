@@ -17,7 +17,8 @@ from leafsight.runtime.model import Model
 MOST_LOSS = 1.0  # Points.
 # An interval shows nothing on few photos or without labels. Scores that are this far off do.
 _MOST_SCORE_ERROR = {"float32": 0.002, "int8": 0.08}
-_WARM_UP, _ROUNDS, _CALLS_A_ROUND = 10, 5, 4
+_ROUNDS, _CALLS_A_ROUND = 8, 4
+_LONG_CALL_SECONDS, _ENOUGH_SECONDS = 0.5, 3
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,16 @@ def compare(bundle: Model, references: dict[str, Reference], cache: PhotoCache) 
 
 
 def median_ms(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
-    """In turns, so that a busy machine slows them alike."""
+    """In turns, so that a busy machine slows them alike. The first third of the calls warm up."""
     seconds: dict[str, list[float]] = {name: [] for name in calls}
-    for count in (_WARM_UP, *[_CALLS_A_ROUND] * _ROUNDS):
+    for _ in range(_ROUNDS):
         for name, call in calls.items():
-            for _ in range(count):
+            for _ in range(_CALLS_A_ROUND):
                 started = time.perf_counter()
                 call()
                 seconds[name].append(time.perf_counter() - started)
-    return {name: 1000 * float(np.median(each[_WARM_UP:])) for name, each in seconds.items()}
+                if seconds[name][-1] > _LONG_CALL_SECONDS:
+                    break
+        if min(map(sum, seconds.values())) > _ENOUGH_SECONDS:
+            break
+    return {name: 1000 * float(np.median(each[len(each) // 3 :])) for name, each in seconds.items()}

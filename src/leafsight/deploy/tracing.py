@@ -11,10 +11,22 @@ from timm.layers import Conv2dSame
 from timm.layers.padding import get_same_padding
 from torch import Tensor, nn
 
+from leafsight.core.errors import InputError
+from leafsight.nets.classifier import PhotoClassifier
+from leafsight.nets.families import family_class
 from leafsight.nets.fusing import fuse
 from leafsight.nets.interface import Network
 from leafsight.nets.watching import watching
 from leafsight.nets.yolo import Yolo
+
+
+def check_exportable(family: str, wanted: str) -> None:
+    """Pruning, distillation and a bundle's decoder all read YOLO's head."""
+    if not issubclass(family_class(family), Yolo | PhotoClassifier):
+        raise InputError(
+            f"{wanted} needs a YOLO head, and the detector family '{family}' has another. "
+            "Use its model/ folder as it is, or train a YOLO model, such as the default one."
+        )
 
 
 def prepared(net: Network, image_size: int) -> Network:

@@ -10,9 +10,9 @@ from threading import Semaphore, Thread
 
 import torch
 
-from leafsight.core.allocator import keep_freed_memory
 from leafsight.core.console import console
 from leafsight.core.errors import LeafsightError
+from leafsight.core.process import keep_freed_memory
 from leafsight.launching.launcher import DONE, ERROR, MACHINE, MEETING, TASK
 
 

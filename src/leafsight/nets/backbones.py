@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import timm
-from timm.layers import Format
 from torch import Tensor, nn
 
 from leafsight.core.errors import InputError, suggest
-from leafsight.nets.blocks import ConvBlock, CrossStage, Normalise, StemConv, scaled_depth, scaled_width
+from leafsight.nets.blocks import ConvBlock, CrossStage, Normalise, scaled_depth, scaled_width
 
 OWN_BACKBONE = "yolov5"
 
@@ -17,7 +15,7 @@ class CspDarknet(nn.Module):
         super().__init__()
         self.channels = widths
         previous = scaled_width(64, width)
-        self.stem = ConvBlock(3, previous, 6, 2, StemConv)
+        self.stem = ConvBlock(3, previous, 6, 2)
         self.stages = nn.ModuleList()
         for channels, repeats in zip([scaled_width(128, width), *widths], (3, 6, 9, 3, 3), strict=False):
             mix = CrossStage(channels, channels, scaled_depth(repeats, depth), residual=True)
@@ -45,14 +43,21 @@ class TimmFeatures(nn.Module):
             ) from None
         self.normalise = normalise_for(self.body)
         self.channels: list[int] = self.body.feature_info.channels()
-        self.channels_come_last = getattr(self.body, "output_fmt", None) == Format.NHWC
+        self.channels_come_last = getattr(self.body, "output_fmt", None) == "NHWC"
 
     def forward(self, x: Tensor) -> list[Tensor]:
         maps = self.body(self.normalise(x))
         return [each.permute(0, 3, 1, 2) for each in maps] if self.channels_come_last else list(maps)
 
 
+def _timm() -> Any:
+    import timm  # It takes two seconds, which a YOLOv5 diagnosis does without.
+
+    return timm
+
+
 def check_timm_name(name: str) -> None:
+    timm = _timm()
     # A name from a model.json must not be a hub or folder address, which timm would open.
     if not timm.is_model(name) or ":" in name:
         raise InputError(f"model.backbone: timm has no '{name}'. {suggest(name, timm.list_models())}")
@@ -62,7 +67,7 @@ def check_timm_name(name: str) -> None:
 
 def create_timm(name: str, **arguments: Any) -> Any:
     check_timm_name(name)
-    return timm.create_model(name, **arguments)
+    return _timm().create_model(name, **arguments)
 
 
 def normalise_for(body: Any) -> Normalise:

@@ -1,5 +1,7 @@
 """YOLOv5's building blocks. Layers are declared in the order in which official checkpoints store them."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -16,30 +18,14 @@ def batch_norm_scales(net: nn.Module) -> list[Tensor]:
     return [layer.weight for layer in net.modules() if isinstance(layer, nn.BatchNorm2d) and layer.affine]
 
 
-class StemConv(nn.Conv2d):
-    """6 × 6 at stride 2. It trains as the equal 3 × 3 over blocks of 2 × 2 pixels: three channels fill no vector."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
-            return super().forward(x)
-        return nn.functional.conv2d(_as_blocks(x), _as_blocks(self.weight), self.bias, padding=1)
-
-
-def _as_blocks(x: Tensor) -> Tensor:
-    """`pixel_unshuffle`, in the channel order that is one cheap copy for channels-last."""
-    count, _, height, width = x.shape
-    blocks = x.permute(0, 2, 3, 1).reshape(count, height // 2, 2, width // 2, -1).transpose(2, 3)
-    return blocks.flatten(3).permute(0, 3, 1, 2)
-
-
 class ConvBlock(nn.Sequential):
     def __init__(
-        self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, convolution: type[nn.Conv2d] = nn.Conv2d
+        self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, activation: Callable[[], nn.Module] = nn.SiLU
     ) -> None:
         super().__init__(
-            convolution(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False),
+            nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False),
             nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03),
-            nn.SiLU(),
+            activation(),
         )
 
 
@@ -69,7 +55,7 @@ class CrossStage(nn.Module):
 
 
 class PyramidPool(nn.Module):
-    """SPPF: three poolings in a row see 5, 9 and 13 cells."""
+    """SPPF."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -78,10 +64,15 @@ class PyramidPool(nn.Module):
         self.pool = nn.MaxPool2d(5, stride=1, padding=2)
 
     def forward(self, x: Tensor) -> Tensor:
-        maps = [self.enter(x)]
-        for _ in range(3):
-            maps.append(self.pool(maps[-1]))
-        return self.merge(torch.cat(maps, 1))
+        return self.merge(pooled(self.pool, self.enter(x)))
+
+
+def pooled(pool: nn.MaxPool2d, x: Tensor) -> Tensor:
+    """A map beside its three poolings in a row, which see 5, 9 and 13 cells."""
+    maps = [x]
+    for _ in range(3):
+        maps.append(pool(maps[-1]))
+    return torch.cat(maps, 1)
 
 
 class Normalise(nn.Module):

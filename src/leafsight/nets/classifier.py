@@ -13,7 +13,6 @@ class PhotoClassifier(Network):
 
     def __init__(self, classes: int, backbone: str) -> None:
         super().__init__()
-        self.arguments = {"classes": classes, "backbone": backbone}
         self.backbone = create_timm(backbone, num_classes=classes)
         self.normalise = normalise_for(self.backbone)
 
@@ -27,6 +26,3 @@ class PhotoClassifier(Network):
         body: Any = self.backbone
         features = body.forward_features(self.normalise(network_input(images))).detach().requires_grad_()
         return [features], body.forward_head(features)
-
-    def architecture(self) -> dict[str, Any]:
-        return {"family": "classifier", **self.arguments}

@@ -6,9 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
+from torch.utils._pytree import tree_leaves
 
 from leafsight.nets.interface import Network
 from leafsight.nets.watching import watching
+
+_PLAIN = ("Conv2d", "Conv2dSame")  # Other kinds may standardise their weights, and so undo the folding.
 
 
 def fuse(net: Network, image_size: int = 128) -> None:
@@ -26,16 +29,16 @@ def _pairs(net: nn.Module, side: int) -> list[tuple[nn.Conv2d, str]]:
     made: dict[Any, nn.Conv2d] = {}
     read: dict[Any, str] = {}
 
-    def note(name: str, layer: nn.Module, x: Tensor, output: Tensor) -> None:
-        if isinstance(layer, nn.Conv2d):
+    def note(name: str, layer: Any, x: Tensor, output: Tensor) -> None:
+        if type(layer).__name__ in _PLAIN:
             made[output.grad_fn] = layer
-        else:
+        elif isinstance(layer, nn.BatchNorm2d) and layer.track_running_stats:
             read[x.grad_fn] = name
 
     with torch.inference_mode(False), torch.enable_grad(), watching(net, (nn.Conv2d, nn.BatchNorm2d), note):
         outputs = net(torch.zeros(1, 3, side, side, requires_grad=True))
     readers: Counter[Any] = Counter()
-    pending = [output.grad_fn for output in (outputs if isinstance(outputs, list) else [outputs])]
+    pending = [output.grad_fn for output in tree_leaves(outputs)]
     while pending:
         readers[node := pending.pop()] += 1
         if node and readers[node] == 1:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from leafsight.core.errors import InputError
+from leafsight.nets.families import build
 from leafsight.nets.yolo import ANCHORS_A_LEVEL, Yolo
 
 
@@ -41,13 +42,14 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise InputError(f"{path}: not a YOLOv5 checkpoint. Give a .pt of YOLOv5 release 6.0 to 7.0.") from None
 
 
-def load_official(path: Path, backbone: str, width: float, depth: float, levels: int) -> Yolo:
+def load_official(path: Path, architecture: dict[str, Any]) -> Yolo:
     """The network that the checkpoint holds, with its own classes and anchors."""
     stored = read_tensors(path)
     anchors = [tensor for name, tensor in stored.items() if name.endswith(".anchors")]
     given = [tensor for name, tensor in stored.items() if ".anchor" not in name]
     if len(anchors) == 1 and given[-1].ndim == 1 and len(given[-1]) > 5 * ANCHORS_A_LEVEL:
-        net = Yolo(len(given[-1]) // ANCHORS_A_LEVEL - 5, backbone, width, depth, levels)
+        net = build(architecture, classes=len(given[-1]) // ANCHORS_A_LEVEL - 5)
+        assert isinstance(net, Yolo)
         own = [tensor for name, tensor in net.state_dict().items() if name != "anchors"]
         if [tensor.shape for tensor in own] == [tensor.shape for tensor in given]:
             for target, source in zip(own, given, strict=True):

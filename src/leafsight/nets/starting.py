@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 
 from leafsight.core.errors import InputError
 from leafsight.core.settings import ClassifierSettings, DetectorSettings
 from leafsight.nets.backbones import OWN_BACKBONE, TimmFeatures, create_timm
 from leafsight.nets.classifier import PhotoClassifier
+from leafsight.nets.families import build
+from leafsight.nets.interface import DetectionNetwork
 from leafsight.nets.official import load_official
-from leafsight.nets.yolo import Yolo
 from leafsight.runtime.card import Provenance
 
 OFFICIAL_RELEASE = "https://github.com/ultralytics/yolov5/releases/download/v7.0"
@@ -31,6 +31,8 @@ class StartingWeights:
 def given_file(model: DetectorSettings | ClassifierSettings) -> Path | None:
     if model.weights is None or model.weights.lower() in ("auto", "none"):
         return None
+    if not model.backbone:
+        raise InputError(f"model.weights are a backbone's, and model={model.name} names none. Leave them out.")
     file = Path(model.weights).expanduser()
     if not file.is_file():
         raise InputError(f"model.weights: {file} is not a file. {_CURE} To continue from a model, use strategy=adapt.")
@@ -44,7 +46,7 @@ def given_file(model: DetectorSettings | ClassifierSettings) -> Path | None:
 
 def find_weights(model: DetectorSettings | ClassifierSettings, demo: bool, downloads: Path) -> StartingWeights:
     file = given_file(model)
-    if not file and (demo or str(model.weights).lower() == "none"):
+    if not model.backbone or (not file and (demo or str(model.weights).lower() == "none")):
         return StartingWeights()
     own = model.backbone == OWN_BACKBONE
     if own:
@@ -74,28 +76,29 @@ def _pretrained_timm(name: str, start: StartingWeights, **arguments: Any) -> Any
     logging.getLogger("timm").setLevel(logging.ERROR)  # It warns of the classifier that a backbone has no use for.
     overlay = {"file": os.fspath(start.file)} if start.file else None
     try:
-        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
+        return create_timm(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
     except Exception as error:  # The hub, its HTTP client and each file format raise their own kinds.
         cause = str(error).partition("\n")[0]
         raise InputError(f"Can't load the weights {start.provenance.origin} into {name} ({cause}). {_CURE}") from None
 
 
-def start_detector(model: DetectorSettings, classes: int, start: StartingWeights) -> Yolo:
-    shape = (model.backbone, model.width, model.depth, model.levels)
-    net = Yolo(classes, *shape)
+def start_detector(model: DetectorSettings, classes: int, start: StartingWeights) -> DetectionNetwork:
+    net = build(model.architecture, classes=classes)
+    assert isinstance(net, DetectionNetwork)
     if isinstance(net.backbone, TimmFeatures):
-        if start.provenance.given:
+        if start.provenance.given and model.backbone:
             if start.file:  # timm loads a backbone leniently, and would take another network's file in silence.
                 _pretrained_timm(model.backbone, start, num_classes=0)
             indices = net.backbone.body.feature_info.out_indices
             net.backbone.body = _pretrained_timm(model.backbone, start, features_only=True, out_indices=indices)
     elif start.file:
-        net.take_weights(load_official(start.file, *shape), classes={})
+        net.take_weights(load_official(start.file, model.architecture), classes={})
     return net
 
 
 def start_classifier(model: ClassifierSettings, classes: int, start: StartingWeights) -> PhotoClassifier:
-    net = PhotoClassifier(classes, model.backbone)
+    net = build(model.architecture, classes=classes)
+    assert isinstance(net, PhotoClassifier)
     if start.provenance.given:
         body = _pretrained_timm(model.backbone, start, num_classes=classes)
         for parameter in body.get_classifier().parameters():

@@ -6,43 +6,15 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
-from torch import nn
 
 from leafsight.core.boxes import Array
 from leafsight.core.errors import InputError
-from leafsight.nets.classifier import PhotoClassifier
+from leafsight.nets.families import build
 from leafsight.nets.fusing import fuse
 from leafsight.nets.hardware import choose_device
 from leafsight.nets.interface import Network
-from leafsight.nets.shapes import shrink, smaller_shapes
-from leafsight.nets.yolo import Yolo
 from leafsight.runtime.card import CARD, WEIGHTS, Card
 from leafsight.runtime.detection import Candidates
-
-FAMILIES: dict[str, type[Network]] = {"yolo": Yolo, "classifier": PhotoClassifier}
-_DESCRIPTIVE = ("family", "parameters", "channels", "pruned")
-
-
-def describe(net: Network) -> dict[str, Any]:
-    channels = {name: layer.out_channels for name, layer in net.named_modules() if isinstance(layer, nn.Conv2d)}
-    parameters = sum(parameter.numel() for parameter in net.parameters())
-    with torch.device("meta"):
-        pruned = smaller_shapes(net, build(net.architecture()))
-    return {**net.architecture(), "parameters": parameters, "channels": channels, "pruned": pruned}
-
-
-def build(architecture: dict[str, Any], **changes: Any) -> Network:
-    arguments = {key: value for key, value in architecture.items() if key not in _DESCRIPTIVE}
-    net = FAMILIES[architecture["family"]](**arguments | changes)
-    shrink(net, architecture.get("pruned", {}))
-    return net
-
-
-def measure(architecture: dict[str, Any], classes: int) -> tuple[int, int]:
-    """The stride and the number of parameters, without allocating them."""
-    with torch.device("meta"):
-        net = build(architecture, classes=classes)
-    return net.stride, sum(parameter.numel() for parameter in net.parameters())
 
 
 def save_weights(net: Network, folder: Path) -> None:

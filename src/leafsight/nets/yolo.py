@@ -1,7 +1,7 @@
-"""YOLOv5: a backbone, a path-aggregation neck and a head with three anchors a level."""
+"""YOLO: a backbone, the neck of version 3, 4 or 5, and a head with three anchors a level."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from leafsight.core.errors import InputError
 from leafsight.core.settings import LossSettings
 from leafsight.nets.backbones import OWN_BACKBONE, CspDarknet, TimmFeatures
-from leafsight.nets.blocks import ConvBlock, CrossStage, PyramidPool, scaled_depth, scaled_width
-from leafsight.nets.interface import Batch, DetectionNetwork, network_input
-from leafsight.nets.yolo_loss import yolo_loss
+from leafsight.nets.blocks import scaled_width
+from leafsight.nets.interface import Batch, DetectionNetwork, network_input, rows_of
+from leafsight.nets.necks import NECKS
 from leafsight.runtime.detection import Candidates, decode_yolo
 
 ANCHORS_A_LEVEL = 3
@@ -23,64 +23,27 @@ class Activations(NamedTuple):
     levels: list[Tensor]  # Logits, as `forward` gives them.
 
 
-class Merge(nn.Module):
-    """One step of the neck: bring a map to its neighbour's stride, and mix the two."""
-
-    def __init__(self, bring: ConvBlock, inputs: int, outputs: int, repeats: int) -> None:
-        super().__init__()
-        self.bring = bring
-        self.mix = CrossStage(inputs, outputs, repeats, residual=False)
-
-    def forward(self, x: Tensor, neighbour: Tensor, upsample: bool) -> tuple[Tensor, Tensor]:
-        brought = self.bring(x)
-        resized = nn.functional.interpolate(brought, scale_factor=2.0) if upsample else brought
-        return self.mix(torch.cat([resized, neighbour], 1)), brought
-
-
-class Neck(nn.Module):
-    def __init__(self, inputs: list[int], widths: list[int], repeats: int) -> None:
-        super().__init__()
-        steps = range(len(widths) - 1)
-        self.pool = PyramidPool(inputs[-1], widths[-1])
-        self.top_down = nn.ModuleList(
-            Merge(ConvBlock(widths[i + 1], widths[i]), widths[i] + inputs[i], widths[i], repeats)
-            for i in reversed(steps)
-        )
-        self.bottom_up = nn.ModuleList(
-            Merge(ConvBlock(widths[i], widths[i], 3, 2), 2 * widths[i], widths[i + 1], repeats) for i in steps
-        )
-
-    def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        x = self.pool(maps[-1])
-        laterals = []
-        for merge, finer in zip(self.top_down, reversed(maps[:-1]), strict=True):
-            x, lateral = merge(x, finer, upsample=True)
-            laterals.append(lateral)
-        outputs = [x]
-        for merge, coarser in zip(self.bottom_up, reversed(laterals), strict=True):
-            outputs.append(merge(outputs[-1], coarser, upsample=False)[0])
-        return outputs
-
-
 class Yolo(DetectionNetwork):
     anchors: Tensor  # [levels, ANCHORS_A_LEVEL, 2], in pixels
 
-    def __init__(self, classes: int, backbone: str, width: float, depth: float, levels: int) -> None:
+    def __init__(
+        self, classes: int, backbone: str, width: float, depth: float, levels: int, neck: str = "yolov5"
+    ) -> None:
         super().__init__()
         if backbone != OWN_BACKBONE and levels != 3:
             raise InputError("model.levels: timm backbones stop at stride 32. Use model.levels=3, or model=yolov5n6.")
-        self.arguments = {"classes": classes, "backbone": backbone, "width": width, "depth": depth, "levels": levels}
+        if neck != "yolov5" and levels != 3:
+            raise InputError(f"model.levels: the neck of {neck} has three. Use model.levels=3, or model.neck=yolov5.")
         self.strides = [8 << level for level in range(levels)]
         self.stride = self.strides[-1]
         widths = [scaled_width(channels, width) for channels in LEVEL_WIDTHS[levels]]
         features = CspDarknet(widths, width, depth) if backbone == OWN_BACKBONE else TimmFeatures(backbone)
         self.backbone = features
-        self.neck = Neck(features.channels, widths, scaled_depth(3, depth))
+        self.neck = NECKS[neck](features.channels, widths, depth)
         self.head = nn.ModuleList(nn.Conv2d(channels, ANCHORS_A_LEVEL * (5 + classes), 1) for channels in widths)
         shapes = torch.tensor([[2.0, 3.0], [4.0, 4.0], [6.0, 4.0]])
         self.register_buffer("anchors", torch.tensor(self.strides).view(-1, 1, 1) * shapes)
-        for level, stride in enumerate(self.strides):
-            bias = self.head_rows(level)[1]
+        for bias, stride in zip(self.class_rows()[1::2], self.strides, strict=True):
             bias[:, 4] = math.log(8 * (stride / 640) ** 2)  # Expect about eight objects in 640 × 640 pixels.
             bias[:, 5:] = -math.log(classes)
 
@@ -107,6 +70,8 @@ class Yolo(DetectionNetwork):
         return self.loss_of(self(network_input(batch.images)), batch, settings)
 
     def loss_of(self, levels: list[Tensor], batch: Batch, settings: LossSettings) -> dict[str, Tensor]:
+        from leafsight.nets.yolo_loss import yolo_loss  # With torchvision, it would add a second to a diagnosis.
+
         return yolo_loss(levels, batch, self.anchors, self.strides, settings)
 
     def detect(self, images: Tensor) -> list[Candidates]:
@@ -119,20 +84,5 @@ class Yolo(DetectionNetwork):
         activated = torch.cat([level.flatten(0, 3) for level in self._logits(self.neck(features))]).sigmoid()
         return features, activated[:, 4:5] * activated[:, 5:]
 
-    def head_rows(self, level: int) -> tuple[Tensor, Tensor]:
-        """Views of a level's weights and biases, as [anchors, 5 + classes, …]."""
-        weight, bias = (tensor.detach().unflatten(0, (ANCHORS_A_LEVEL, -1)) for tensor in self.head[level].parameters())
-        return weight, bias
-
-    def take_weights(self, other: DetectionNetwork, classes: dict[int, int]) -> None:
-        assert isinstance(other, Yolo)
-        self.backbone.load_state_dict(other.backbone.state_dict())
-        self.neck.load_state_dict(other.neck.state_dict())
-        self.anchors.copy_(other.anchors)
-        ours, theirs = ([*range(5), *(5 + index for index in side)] for side in (classes, classes.values()))
-        for level in range(len(self.strides)):
-            for own, given in zip(self.head_rows(level), other.head_rows(level), strict=True):
-                own[:, ours] = given[:, theirs]
-
-    def architecture(self) -> dict[str, Any]:
-        return {"family": "yolo", **self.arguments}
+    def class_rows(self) -> list[Tensor]:
+        return rows_of(self.head, ANCHORS_A_LEVEL, -1)

@@ -52,7 +52,7 @@ def yolo_loss(
 ) -> dict[str, Tensor]:
     photos, height, width = batch.images.shape[:3]
     device = anchors.device
-    logits = torch.cat([level.flatten(0, 3) for level in levels]).float()
+    logits = torch.cat([level.flatten(0, 3) for level in levels])
     counts = [level[..., 0].numel() for level in levels]
     starts = torch.tensor([sum(counts[:index]) for index in range(len(counts))], device=device)
     grids = torch.tensor([(level.shape[2], level.shape[1]) for level in levels], device=device)
@@ -61,7 +61,7 @@ def yolo_loss(
     box, level, anchor, cell = assign(batch.xyxy, anchors, steps, grids, settings.anchor_ratio)
     columns, rows = grids[level].unbind(1)
     place = starts[level] + ((batch.owners[box] * rows + cell[:, 1]) * columns + cell[:, 0]) * anchors.shape[1] + anchor
-    chosen = logits.index_select(0, place)
+    chosen = logits.index_select(0, place).float()
     share = 1 / torch.bincount(level, minlength=len(levels))[level]  # Each level's mean counts once.
 
     stride = steps[level, None]
@@ -70,8 +70,8 @@ def yolo_loss(
     predicted = torch.cat([centre - size / 2, centre + size / 2], 1)
     misfit = complete_box_iou_loss(predicted, batch.xyxy[box] / stride)
 
-    quality = logits.new_zeros(len(logits)).scatter_reduce_(0, place, 1 - misfit.detach(), "amax")
-    objectness = focal_loss(logits[:, 4], quality, settings.focal_gamma).split(counts)
+    quality = chosen.new_zeros(len(logits)).scatter_reduce_(0, place, 1 - misfit.detach(), "amax")
+    objectness = focal_loss(logits[:, 4].float(), quality, settings.focal_gamma).split(counts)
     balance = OBJECTNESS_BALANCE[len(levels)]
 
     class_count = logits.shape[1] - 5

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +50,7 @@ class StageCache:
     root: Path
     execute: Callable[[Task], None] = Task.run
     records: list[StageRecord] = field(default_factory=list)
+    packages: Sequence[str] = ("leafsight",)  # Whose code every stage may run: ours, and a user's own detector.
 
     def run(
         self,
@@ -61,7 +62,8 @@ class StageCache:
     ) -> Path:
         """Returns the stage's folder. `name` is for people: equal work under two names is done once."""
         started = time.perf_counter()
-        folder = self.root / f"{stage.__name__}-{fingerprint([code_fingerprint(), args, kwargs])}"
+        code = list(map(code_fingerprint, self.packages))
+        folder = self.root / f"{stage.__name__}-{fingerprint([code, args, kwargs])}"
         with self._locked(name, folder.name):
             if not (cached := folder.exists()):
                 task = Task(name, stage, folder.with_suffix(".attempt"), args, kwargs)

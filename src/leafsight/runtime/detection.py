@@ -86,6 +86,8 @@ def suppress(boxes: Boxes, most: int = MOST_BOXES) -> Array:
 
 
 def _settle(candidates: Candidates, width: int, height: int, least_score: float) -> Found:
+    require_finite(candidates.scores)
+    require_finite(candidates.xyxy)
     xyxy = (candidates.xyxy / np.array([width, height] * 2, np.float32)).clip(0, 1)
     visible = (xyxy[:, 2] > xyxy[:, 0]) & (xyxy[:, 3] > xyxy[:, 1])
     xyxy, scores = xyxy.compress(visible, 0), candidates.scores.compress(visible, 0)

@@ -16,8 +16,9 @@ from leafsight.data.samples import BoxedSamples, balanced_weights
 from leafsight.deploy.timing import Timing, network_ms
 from leafsight.methods.pruning.pruner import Pruner
 from leafsight.nets.costs import int8_bytes
+from leafsight.nets.families import describe
 from leafsight.nets.interface import network_input
-from leafsight.nets.store import describe, load_network, save_weights
+from leafsight.nets.store import load_network, save_weights
 from leafsight.nets.yolo import Yolo
 from leafsight.runtime.card import Card
 from leafsight.stages.fitting import MODEL

@@ -11,9 +11,9 @@ from leafsight.core.settings import ClassifierSettings, OptimizerSettings
 from leafsight.data.samples import WholeSamples, balanced_weights
 from leafsight.modules.classifier import Classifier
 from leafsight.modules.loaders import collate_labelled, training_loader
+from leafsight.nets.families import describe
 from leafsight.nets.freezing import freeze
 from leafsight.nets.starting import StartingWeights, start_classifier
-from leafsight.nets.store import describe
 from leafsight.pipeline.plan import Plan
 from leafsight.runtime.card import Card
 from leafsight.stages.fitting import fit

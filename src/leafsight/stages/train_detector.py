@@ -16,10 +16,11 @@ from leafsight.modules.loaders import collate_scenes, training_loader
 from leafsight.modules.student import Student
 from leafsight.nets.anchors import coverage, fit_anchors
 from leafsight.nets.backbones import OWN_BACKBONE
+from leafsight.nets.families import build, describe
 from leafsight.nets.freezing import freeze
 from leafsight.nets.interface import DetectionNetwork
 from leafsight.nets.starting import StartingWeights, start_detector
-from leafsight.nets.store import build, describe, load_network
+from leafsight.nets.store import load_network
 from leafsight.nets.yolo import Yolo
 from leafsight.pipeline.plan import Plan, box_sizes
 from leafsight.runtime.card import Card
@@ -97,6 +98,8 @@ def _learner(net: DetectionNetwork, classes: Classes, recipe: Recipe, frozen: Se
 
 def _started(recipe: Recipe, start: StartingWeights, classes: Classes, boxed: Sequence[Photo]) -> DetectionNetwork:
     net = start_detector(recipe.model, len(classes.names), start)
+    if not isinstance(net, Yolo):
+        return net
     sizes = box_sizes(boxed, recipe.plan.image_size)
     # A pretrained head knows its anchors, so they stay if they serve.
     pretrained_head = start.provenance.given and recipe.model.backbone == OWN_BACKBONE

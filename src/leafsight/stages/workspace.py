@@ -81,6 +81,11 @@ class Workspace:
         )
 
 
+def first_fault(key: str, error: ValidationError) -> str:
+    fault = error.errors()[0]
+    return f"{key}.{fault['loc'][0]}={fault['input']}: {fault['msg']}."
+
+
 @dataclass(frozen=True)
 class Part:
     """A configured object, with the hash of the package that defines it, which may be the user's own."""
@@ -95,8 +100,7 @@ class Part:
         except HydraException as error:
             cause = error.__cause__ or error
             if isinstance(cause, ValidationError):
-                fault = cause.errors()[0]
-                raise InputError(f"{key}.{fault['loc'][0]}={fault['input']}: {fault['msg']}.") from None
+                raise InputError(first_fault(key, cause)) from None
             raise InputError(f"{key}: can't build {config.get('_target_')} ({cause}).") from None
         package = config["_target_"].partition(".")[0]
         return cls(config, "" if package == "lightning" else code_fingerprint(package))

@@ -7,7 +7,7 @@ from pathlib import Path
 from leafsight.core.errors import InputError
 from leafsight.core.records import HEALTHY, Classes, Photo
 from leafsight.core.settings import ClassifierSettings
-from leafsight.nets.store import measure
+from leafsight.nets.families import count_parameters, outline
 from leafsight.pipeline.plan import plan_classifier
 from leafsight.stages.fitting import MODEL
 from leafsight.stages.train_classifier import train_classifier
@@ -33,7 +33,7 @@ def fit_classifier(run: Run, name: str, model: ClassifierSettings, binary: bool 
     data = run.data
     classes = Classes((DISEASED, HEALTHY) if binary else data.classes.diagnoses)
     photos, val = labelled(data.train + data.healthy), labelled(data.val + data.val_healthy)
-    _, parameters = measure({"family": model.family, "backbone": model.backbone}, len(classes.names))
+    parameters = count_parameters(outline(model.architecture, classes=len(classes.names)))
     plan = plan_classifier(run.settings, model, len(photos), parameters, run.machine)
     run.announce(name, plan)
     start, seed = run.starting_weights(model), run.settings.seed

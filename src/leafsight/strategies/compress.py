@@ -55,7 +55,7 @@ def compress(run: Run) -> Outcome:
 def _check_levels(run: Run) -> None:
     student = run.settings.student
     given = Card.read(given_teacher(run)).architecture["levels"] if run.settings.teacher else None
-    if student and student.levels != (levels := given or run.detector_settings().levels):
+    if student and student.levels != (levels := given or run.detector_settings().architecture["levels"]):
         raise InputError(
             f"The student has {student.levels} levels and its teacher {levels}. Set student.levels={levels}."
         )

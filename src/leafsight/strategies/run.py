@@ -1,7 +1,5 @@
 """A run: its settings and data, and the verbs that strategies are written in."""
 
-import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,10 +15,8 @@ from leafsight.data.dataset import Dataset
 from leafsight.data.photo_cache import PhotoCache
 from leafsight.methods.mining import HardSample, as_training_photos
 from leafsight.methods.selection import kept
-from leafsight.nets.backbones import OWN_BACKBONE, check_timm_name
-from leafsight.nets.hardware import choose_device, choose_precision, count_devices, memory_gb
-from leafsight.nets.starting import StartingWeights, find_weights, given_file
-from leafsight.nets.store import measure
+from leafsight.nets.families import count_parameters, outline, package_of
+from leafsight.nets.starting import StartingWeights, find_weights
 from leafsight.pipeline.cache import StageCache
 from leafsight.pipeline.plan import Machine, Plan, plan_detector
 from leafsight.runtime.card import Card
@@ -29,6 +25,8 @@ from leafsight.stages.mine import mine, read_samples
 from leafsight.stages.select import read_selections, select
 from leafsight.stages.train_detector import Recipe, train_detector
 from leafsight.stages.workspace import Part, Watcher, Workspace
+from leafsight.strategies.machine import spare_cores
+from leafsight.strategies.preflight import check_parts, families_of
 
 LARGEST_STRIDE = 64
 
@@ -38,6 +36,7 @@ class Run:
     settings: Settings
     data: Dataset
     cache: StageCache
+    machine: Machine
     watchers: Sequence[Watcher] = ()
     plans: dict[str, Plan] = field(default_factory=dict)
     trainings: dict[str, Path] = field(default_factory=dict)
@@ -46,9 +45,9 @@ class Run:
 
     def __post_init__(self) -> None:
         settings = self.settings
-        self.machine = machine_for(settings)
         self.miner, self.selector, self.callbacks = check_parts(settings)
-        workers = _spare_cores(self.machine) if settings.data.workers == "auto" else settings.data.workers
+        self.cache.packages = sorted({"leafsight", *map(package_of, families_of(settings))})
+        workers = spare_cores(self.machine) if settings.data.workers == "auto" else settings.data.workers
         photos = PhotoCache(settings.data.cache_gb, CopyStore(self.cache.root / "copies", settings.data.disk_cache_gb))
         self._work = Workspace(photos, self.machine, workers, self.watchers)
 
@@ -61,8 +60,7 @@ class Run:
     @cached_property
     def recipe(self) -> Recipe:
         model = self.detector_settings()
-        shape = model.model_dump(include={"family", "backbone", "width", "depth", "levels"})
-        recipe = self.recipe_from(self.starting_weights(model), self.plan_for(shape))
+        recipe = self.recipe_from(self.starting_weights(model), self.plan_for(model.architecture))
         return replace(recipe, start=self._pretrained(recipe)) if self.settings.pretrain.epochs else recipe
 
     def _pretrained(self, recipe: Recipe) -> Path:
@@ -83,8 +81,10 @@ class Run:
         return model
 
     def plan_for(self, architecture: dict[str, Any], image_size: int | None = None) -> Plan:
-        stride, parameters = measure(architecture, len(self.data.classes.diseases))
-        return plan_detector(self.settings, self.data.train, stride, parameters, self.machine, image_size)
+        net = outline(architecture, classes=len(self.data.classes.diseases))
+        return plan_detector(
+            self.settings, self.data.train, net.stride, count_parameters(net), self.machine, image_size
+        )
 
     def recipe_from(self, start: StartingWeights | Path, plan: Plan) -> Recipe:
         own = self.settings
@@ -190,35 +190,3 @@ class Run:
             }
             console.print(f"{label}: keeps {len(chosen)} of {len(hard)} hard samples at θ = {selection.theta:g}")
         return choices
-
-
-def machine_for(settings: Settings) -> Machine:
-    own = settings.trainer
-    device = choose_device(own.accelerator)
-    if own.num_nodes > 1 and int(os.environ.get("SLURM_JOB_NUM_NODES", 0)) < own.num_nodes:
-        raise InputError(f"trainer.num_nodes={own.num_nodes} needs a SLURM job of that many nodes. Submit it as one.")
-    precision, devices = choose_precision(own.precision, device), count_devices(own.devices, device)
-    return Machine(device, precision, memory_gb(device), devices, own.num_nodes, own.strategy)
-
-
-def check_parts(settings: Settings) -> tuple[Part, Part, list[Part]]:
-    """Builds what is configured, so that a wrong part stops a run before any training.
-
-    Returns the miner, the selection rule and the training callbacks.
-    """
-    for model in filter(None, (settings.model, settings.classifier, settings.student)):
-        given_file(model)
-        if model.backbone != OWN_BACKBONE:
-            check_timm_name(model.backbone)
-    callbacks = [Part.checked(f"callbacks.{name}", config) for name, config in settings.callbacks.items()]
-    if settings.actnn:
-        callbacks.append(Part.checked("actnn", settings.actnn))
-    return Part.checked("mining", settings.mining), Part.checked("selection", settings.selection), callbacks
-
-
-def _spare_cores(machine: Machine) -> int:
-    """Loader processes. On a few cores the network needs them all, and augmenting in turn costs less than sharing."""
-    if sys.platform != "linux":  # Elsewhere each worker would get its own copy of the photo cache.
-        return 0
-    cores = max(1, len(os.sched_getaffinity(0)) // machine.devices)
-    return min(cores // 6, 4) if machine.device == "cpu" else min(cores - 1, 12)

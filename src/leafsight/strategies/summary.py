@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from leafsight.core.files import read_json
 from leafsight.core.records import Photo
+from leafsight.deploy.checking import median_ms
 from leafsight.metrics.scoring import Answers, paired_gain, score_boxes, score_diagnoses
 from leafsight.report.page import Gallery
+from leafsight.runtime.loading import load_model
 from leafsight.stages.fitting import TRAINING
 from leafsight.strategies.candidates import Candidate, Outcome, evidence
 from leafsight.strategies.exporting import Export
@@ -50,6 +52,7 @@ def summarise(run: Run, outcome: Outcome, exports: Sequence[Export]) -> tuple[di
         "published_because": outcome.because,
         "reference": reference,
         "models": models,
+        "cost": _cost(run, chosen),
         "compression": dict(outcome.compression),
         "exports": [export.figures for export in exports],
         "mined": {name: dict(Counter(each.disease for each in samples)) for name, samples in run.mined.items()},
@@ -66,6 +69,14 @@ def summarise(run: Run, outcome: Outcome, exports: Sequence[Export]) -> tuple[di
         "settings": run.settings.model_dump(mode="json"),
     }
     return summary, Gallery(mined_exhibits(run), mistake_exhibits(run, chosen, answers[chosen.name][list(roles)[-1]]))
+
+
+def _cost(run: Run, published: Candidate) -> dict[str, float]:
+    """The time is from a decoded photo to its diagnosis, with torch on the job's device."""
+    model = replace(load_model(published.folder, run.machine.device), card=published.card)
+    pixels = run.work().photos.read(run.data.select[0], model.reading_size)
+    parameters = sum(each.card.architecture["parameters"] for each in (model, model.gate) if each)
+    return {"parameters": parameters, **median_ms({"latency_ms": lambda: model.diagnose(pixels)})}
 
 
 def _answers(run: Run, model: Candidate, role: str, photos: list[Photo]) -> tuple[Answers, dict[str, Any] | None]:

@@ -2,6 +2,7 @@
 family: yolo
 name: ${.backbone}
 backbone: tf_efficientnetv2_b0.in1k
+neck: yolov5 # Or yolov3, yolov4.
 width: 0.25 # Of the neck.
 depth: 0.33
 levels: 3

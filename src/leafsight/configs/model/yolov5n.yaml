@@ -1,6 +1,7 @@
 family: yolo
 name: yolov5n
 backbone: yolov5
+neck: yolov5
 width: 0.25
 depth: 0.33
 levels: 3

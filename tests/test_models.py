@@ -1,0 +1,134 @@
+"""Every `model=`, and what the rival detectors must share with YOLO."""
+
+import shutil
+from importlib.resources import files
+
+import numpy as np
+import pytest
+import torch
+from helpers import leafsight, train
+
+import leafsight as package
+from leafsight.cli.overrides import check
+from leafsight.core.errors import LeafsightError
+from leafsight.nets.families import build, count_parameters, outline
+from leafsight.nets.interface import Batch
+from leafsight.runtime.detection import find_boxes
+
+MODELS = sorted(entry.name.removesuffix(".yaml") for entry in (files("leafsight.configs") / "model").iterdir())
+RIVALS = ["faster_rcnn_light", "ssd_light", "yolov3_light", "yolov4_light"]
+SHORT = ("model.weights=none", "trainer.max_epochs=1", "data.image_size=64")
+SMALL = "model.backbone=test_resnet"
+
+
+def settings_of(model, *overrides):
+    return check([f"model={model}", *overrides], False, None)[0]
+
+
+def network(model, classes=2):
+    torch.manual_seed(0)
+    return build(settings_of(model, SMALL).model.architecture, classes=classes)
+
+
+def scene(boxes=((50.0, 10, 86, 40),)):
+    images = torch.zeros(2, 64, 128, 3, dtype=torch.uint8)
+    images[1, 10:40, 50:86] = 255
+    second = torch.ones(len(boxes), dtype=torch.long)
+    return Batch(images, torch.tensor(boxes).view(-1, 4), second, second)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_trains_saves_reloads_and_diagnoses(model, handful, tmp_path):
+    strategy = "classifier" if settings_of(model).model.family == "classifier" else "baseline"
+    folders = (f"data.path={handful}", f"cache_dir={tmp_path / 'cache'}")
+    run = train(tmp_path, *folders, f"model={model}", f"strategy={strategy}", *SHORT)
+    shutil.rmtree(tmp_path / "cache")
+    said = [result.diagnosis for result in package.load(tmp_path).diagnose(handful / "test")]
+    confusion = run.summary["models"][strategy]["test"]["confusion"]
+    assert [said.count(name) for name in confusion["classes"]] == np.sum(confusion["counts"], 0).tolist()
+    assert run.summary["cost"]["parameters"] > 1e6 and run.summary["cost"]["latency_ms"] > 0
+    shutil.rmtree(tmp_path / "model")  # Together they would take gigabytes.
+
+
+@pytest.mark.parametrize(("model", "millions"), [("yolov3", 61.9), ("yolov4", 64.4)])
+def test_published_parameter_counts(model, millions):
+    net = outline(settings_of(model).model.architecture, classes=80)
+    assert count_parameters(net) / 1e6 == pytest.approx(millions, abs=0.1)
+
+
+@pytest.mark.parametrize("model", RIVALS)
+def test_a_rival_follows_the_strategies(model, handful, cache, tmp_path):
+    common = (f"data.path={handful}", f"cache_dir={cache}", f"model={model}", SMALL, *SHORT, "mining.confidence=0")
+    assert "hsm" in train(tmp_path, *common, "strategy=hsrem").summary["trainings"]
+    assert "round 1" in train(tmp_path, *common).summary["trainings"]
+    assert leafsight("evaluate", tmp_path, handful).code == 0
+    assert leafsight("diagnose", tmp_path, handful / "test", "--explain", tmp_path / "heat").code == 0
+    assert len(list((tmp_path / "heat").rglob("*.jpg"))) == len(list(handful.glob("test/*/*")))
+
+
+@pytest.mark.parametrize("model", RIVALS)
+def test_its_loss_teaches_what_it_detects_and_a_new_class_keeps_that(model):
+    net, batch, loss = network(model), scene(), settings_of(model).loss
+    optimizer = torch.optim.Adam(net.parameters(), 2e-3)
+    for _ in range(120):
+        optimizer.zero_grad()
+        sum(net.loss(batch, loss).values()).backward()
+        optimizer.step()
+    wider = network(model, 3)
+    wider.take_weights(net, {0: 1, 1: 0})
+    for each, kind in ((net, 1), (wider, 0)):
+        for layer in each.eval().modules():
+            layer.training = isinstance(layer, torch.nn.BatchNorm2d)  # Running statistics lag after so few steps.
+        with torch.no_grad():
+            empty, found = each.detect(batch.images)
+        top = found.scores[:, :2].max(1).argmax()
+        np.testing.assert_allclose(found.xyxy[top], batch.xyxy[0], atol=6)
+        assert found.scores[top, :2].argmax() == kind and found.scores[top, kind] > 3 * empty.scores[:, :2].max(
+            initial=0
+        )
+
+
+@pytest.mark.parametrize("model", RIVALS)
+def test_photos_without_boxes_teach_in_half_precision(model):
+    net = network(model)
+    with torch.autocast("cpu", torch.bfloat16):
+        total = sum(net.loss(scene(()), settings_of(model).loss).values())
+    total.backward()
+    assert 0 < total < 100 and any(each.grad.any() for each in net.backbone.parameters() if each.grad is not None)
+
+
+@pytest.mark.parametrize("model", RIVALS)
+def test_damaged_weights_never_read_as_no_box(model):
+    net = network(model).eval().requires_grad_(False)
+    next(net.backbone.parameters()).fill_(torch.nan)
+    with pytest.raises(LeafsightError, match="not finite"):
+        find_boxes(lambda images: net.detect(torch.from_numpy(images)), scene().images.numpy(), net.stride)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (("model=ssd_light", "strategy=compress"), "strategy=compress needs a YOLO head"),
+        (("model=faster_rcnn_light", "export=onnx"), "export= needs a YOLO head"),
+        (("-m", "model=yolov5n,ssd_light", "export=ncnn"), "export= needs a YOLO head"),
+        (("model=faster_rcnn_light", "model.regions=0"), "model.regions=0"),
+        (("model=ssd_light", "loss.box=1"), "no job of this command reads it"),
+        (("model=ssd_light", "model.backbone=yolov5"), "timm has no"),
+        (("model=yolov5n6", "model.neck=yolov4"), "model.levels"),
+    ],
+)
+def test_what_a_detector_cannot_do_is_refused_at_the_start(overrides, message, handful, tmp_path):
+    folders = (f"data.path={handful}", f"cache_dir={tmp_path}", f"hydra.run.dir={tmp_path}")
+    refused = leafsight("train", *folders, f"hydra.sweep.dir={tmp_path}", *overrides)
+    assert refused.code == 2 and message in refused.err and not list(tmp_path.glob("train_*"))
+
+
+@pytest.mark.parametrize("model", ["yolov3_light", "yolov4_light"])
+def test_the_older_yolos_are_pruned_and_exported(model, handful, cache, tmp_path):
+    overrides = ("strategy=compress", "pruning.ratio=0.3", "budget.max_drop=100", "sparsity.rate=0", "auto.rounds=1")
+    run = train(tmp_path, f"data.path={handful}", f"cache_dir={cache}", f"model={model}", SMALL, *SHORT, *overrides)
+    stages = run.summary["compression"]
+    assert stages["student"]["parameters"] < 0.9 * stages["teacher"]["parameters"]
+    assert len(package.load(tmp_path / "export/ncnn-int8").diagnose(handful / "test")) == len(
+        list(handful.glob("test/*/*"))
+    )
