@@ -42,6 +42,10 @@ class HardSampleMiner(Miner):
     def __init__(self, confidence: Fraction = 0.25) -> None:
         self.confidence = confidence
 
+    def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
+        super().on_predict_start(trainer, pl_module)
+        pl_module.least_score = max(pl_module.least_score, self.confidence)
+
     def mine(self, photo: Photo, found: Boxes, classes: Classes) -> HardSample | None:
         return hard_sample(photo, found, classes, self.confidence)
 

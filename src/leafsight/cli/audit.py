@@ -64,9 +64,7 @@ def _model(path: Path, manifest: Manifest, device: str) -> Model:
 def _check_outputs(manifest: Manifest, outputs: dict[str, Path]) -> None:
     root = manifest.file if manifest.file.is_dir() else manifest.file.parent
     for option, path in outputs.items():
-        for source in (source for sources in manifest.sources.values() for source in sources):
-            if path.resolve().is_relative_to(source.resolve()):
-                raise InputError(f"{path} would be written among the photos in {source}. Set {option} elsewhere.")
+        manifest.check_outside(path, option)
         if path.is_file() and path.resolve().is_relative_to(root.resolve()):
             with path.open("rb") as file:
                 if file.read(len(_JSON_START)) != _JSON_START:  # An earlier audit may be replaced.

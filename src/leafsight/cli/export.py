@@ -4,11 +4,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from leafsight.cli.evaluate import in_model_classes
-from leafsight.cli.job import check_outside_dataset
 from leafsight.core.console import console
 from leafsight.core.errors import InputError, LeafsightError, suggest
 from leafsight.core.records import Classes, Photo
-from leafsight.data.dataset import load_dataset
+from leafsight.data.dataset import load_dataset, manifest_for
 from leafsight.data.demo import write_demo
 from leafsight.data.photo_cache import PhotoCache
 from leafsight.pipeline.publish import bundle_destination, check_replaceable, publish
@@ -33,7 +32,7 @@ def export_model(model: Path, format: str, out: Path, int8: bool, data: Path | N
     for passed in (True, False):
         check_replaceable(bundle_destination(out, passed))
     if data:
-        check_outside_dataset(data, out, "--out")
+        manifest_for(data).check_outside(out, "--out")
 
     from leafsight.deploy.tracing import check_exportable
 

@@ -22,13 +22,7 @@ def check_outputs(job: Settings, run_folder: Path) -> None:
     """Before Hydra makes the run's folder: nothing may be written among a dataset's photos."""
     if job.data.path:
         for key, folder in (("hydra.run.dir", run_folder), ("cache_dir", _cache(job).root)):
-            check_outside_dataset(Path(job.data.path).expanduser(), folder, key)
-
-
-def check_outside_dataset(data: Path, folder: Path, key: str) -> None:
-    for source in (source for role in manifest_for(data).sources.values() for source in role):
-        if folder.resolve().is_relative_to(source.resolve()):
-            raise InputError(f"{folder} would be written among the photos in {source}. Set {key} elsewhere.")
+            manifest_for(Path(job.data.path).expanduser()).check_outside(folder, key)
 
 
 def check_sweep(jobs: Sequence[Settings]) -> None:

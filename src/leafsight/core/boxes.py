@@ -61,9 +61,17 @@ def area(xyxy: Array) -> Array:
 
 def intersection(a: Array, b: Array) -> Array:
     left, top, right, bottom = np.ascontiguousarray(b.T)  # NumPy vectorises over neighbouring values alone.
-    width = np.minimum(a[:, None, 2], right) - np.maximum(a[:, None, 0], left)
-    height = np.minimum(a[:, None, 3], bottom) - np.maximum(a[:, None, 1], top)
-    return np.maximum(width, 0) * np.maximum(height, 0)
+    width, height = np.minimum(a[:, None, 2], right), np.minimum(a[:, None, 3], bottom)
+    width -= np.maximum(a[:, None, 0], left)
+    height -= np.maximum(a[:, None, 1], top)
+    none = np.zeros_like(left)
+    return np.multiply(np.maximum(width, none, out=width), np.maximum(height, none, out=height), out=width)
+
+
+def overlapping(a: Array, b: Array, least: float) -> Array:
+    """`iou(a, b) > least`, in fewer passes."""
+    share = least / (1 + least)
+    return intersection(a, b) > (share * area(a))[:, None] + share * area(b)
 
 
 def iou(a: Array, b: Array) -> Array:

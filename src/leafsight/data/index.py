@@ -15,6 +15,7 @@ from PIL import Image
 from leafsight.core.console import progress_bar
 from leafsight.core.errors import PhotoError
 from leafsight.runtime import photos
+from leafsight.runtime.engines import cores
 
 THUMBNAIL = 64
 _BATCH = 512
@@ -50,7 +51,7 @@ def _remembered(paths: Sequence[Path], index: Path | None) -> Iterator[Facts | P
         index.parent.mkdir(parents=True, exist_ok=True)
     with (
         closing(sqlite3.connect(index or ":memory:", timeout=600)) as store,
-        ThreadPoolExecutor(os.cpu_count()) as pool,
+        ThreadPoolExecutor(cores()) as pool,
     ):
         store.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} (path PRIMARY KEY, stamp, {', '.join(Facts._fields)})")
         for start in range(0, len(paths), _BATCH):

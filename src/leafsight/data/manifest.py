@@ -25,6 +25,11 @@ class Manifest:
     sources: dict[str, list[Path]]  # For each role, and for `farms`.
     numbered: bool = True  # The classes' numbers are the user's own.
 
+    def check_outside(self, output: Path, key: str) -> None:
+        for source in (source for role in self.sources.values() for source in role):
+            if output.resolve().is_relative_to(source.resolve()):
+                raise InputError(f"{output} would be written among the photos in {source}. Set {key} elsewhere.")
+
 
 def read_manifest(file: Path) -> Manifest:
     entries, places = _parse(file)

@@ -1,7 +1,6 @@
 """Resized photos: in memory up to a budget and, if they are large, as compressed copies on disk."""
 
 import io
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,6 +15,7 @@ from leafsight.core.errors import InputError, PhotoError
 from leafsight.core.records import Photo
 from leafsight.data.copy_store import CopyStore
 from leafsight.data.index import DECODER, file_digest
+from leafsight.runtime.engines import cores
 from leafsight.runtime.photos import fitted, read_photo
 
 _LARGE_PIXELS = 1_000_000
@@ -59,14 +59,14 @@ class PhotoCache:
             elif _is_large(photo, long_side) and not self._balance.get(name) and self._would_store(kind):
                 self._read(photo, long_side, kind)
 
-        with ThreadPoolExecutor(os.cpu_count()) as pool, progress_bar() as bar:
+        with ThreadPoolExecutor(cores()) as pool, progress_bar() as bar:
             list(bar.track(pool.map(prepare, wanted), len(wanted), description="Resizing photos"))
 
     def read(self, photo: Photo, long_side: int) -> Array:
         return self._read(photo, long_side, _EXACT)
 
     def read_all(self, photos: Sequence[Photo], long_side: int) -> list[Array]:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(cores()) as pool:
             return list(pool.map(lambda photo: self.read(photo, long_side), photos))
 
     def read_for_training(self, photo: Photo, long_side: int) -> Array:

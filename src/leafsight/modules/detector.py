@@ -15,7 +15,7 @@ from leafsight.modules.learner import FITNESS, Learner
 from leafsight.modules.loaders import PhotoBatch
 from leafsight.modules.ranks import gathered, rank_count
 from leafsight.nets.interface import Batch, DetectionNetwork
-from leafsight.runtime.detection import Candidates, Found, find_boxes
+from leafsight.runtime.detection import LOWEST_SCORE, Candidates, Found, find_boxes
 from leafsight.runtime.rule import Rule, by_diagnosis
 
 _FALSE_ALARM_COST = 0.25  # Points of mAP for each point of false alarms.
@@ -34,6 +34,7 @@ class Detector(Learner):
     ) -> None:
         super().__init__(net, optimizer, frozen)
         self.classes, self.loss = classes, loss
+        self.least_score = LOWEST_SCORE  # Fainter boxes are not sought.
         self.boxed: list[tuple[Boxes, Boxes]] = []
         self.on_healthy: list[Found] = []
 
@@ -52,7 +53,7 @@ class Detector(Learner):
             with torch.autocast(self.device.type, enabled=False) if narrow else nullcontext():
                 return self.averaged.detect(torch.from_numpy(images).to(self.device))
 
-        return find_boxes(detect, batch.pixels, self.net.stride)
+        return find_boxes(detect, batch.pixels, self.net.stride, self.least_score)
 
     def diagnoses(self, found: Sequence[Found]) -> Array:
         """By the paper's rule, as indices into `classes.diagnoses`."""

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
+from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from leafsight.core.boxes import Array
 from leafsight.core.errors import InputError
@@ -21,9 +23,19 @@ def save_weights(net: Network, folder: Path) -> None:
     (folder / WEIGHTS).write_bytes(save({name: tensor.contiguous() for name, tensor in net.state_dict().items()}))
 
 
+class _Unfilled(TorchFunctionMode):
+    """Skips the random numbers that a file is about to replace, which take most of a large network's loading."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.init.kaiming_uniform_ and isinstance(kwargs["tensor"], nn.Parameter):
+            return kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+
 def load_network(folder: Path, card: Card) -> Network:
     try:
-        net = build(card.architecture, classes=len(card.classes.names))
+        with _Unfilled():
+            net = build(card.architecture, classes=len(card.classes.names))
         net.load_state_dict(load_file(folder / WEIGHTS))
     except (OSError, SafetensorError, RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
         cause = str(error).partition("\n")[0]

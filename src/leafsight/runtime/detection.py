@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leafsight.core.boxes import Array, Boxes, iou
+from leafsight.core.boxes import Array, Boxes, overlapping
 from leafsight.core.errors import LeafsightError
 from leafsight.runtime.photos import letterbox
 
@@ -14,6 +14,7 @@ LOWEST_SCORE = 0.001
 SUPPRESSION_IOU = 0.45
 MOST_BOXES = 500
 TOP_PLACES = 8
+_WINDOW = 8  # Times the boxes wanted: how many are looked at before they are counted.
 _BLOCK = 64
 _LATER = np.triu(np.ones((_BLOCK, _BLOCK), bool), 1)
 _PIXELS_A_BATCH = 16 * 384 * 384
@@ -63,26 +64,40 @@ def decode_yolo(levels: Sequence[Array], anchors: Array, strides: Sequence[int])
 
 
 def suppress(boxes: Boxes, most: int = MOST_BOXES) -> Array:
-    """The indices that greedy suppression within each class keeps. A block at a time, and with no time limit."""
-
-    def clash(rivals: Array, block: Array) -> Array:
-        overlapping = iou(boxes.xyxy[rivals], boxes.xyxy[block]) > SUPPRESSION_IOU
-        return overlapping & (boxes.classes[rivals, None] == boxes.classes[block])
-
+    """The indices that greedy suppression within each class keeps, most confident first. It has no time limit."""
     order = np.argsort(-boxes.scores, kind="stable")
-    kept = order[:0]
-    for start in range(0, len(order), _BLOCK):
-        block = order[start : start + _BLOCK]
-        block = block[~clash(kept, block).any(0)] if len(kept) else block
+    xyxy, classes = boxes.xyxy.take(order, 0), boxes.classes[order]
+    kept, window = order[:0], _WINDOW * most
+    for start in range(0, len(order), window):
+        kinds = classes[start : start + window]
+        new = [
+            _unbeaten(xyxy, kept[classes[kept] == kind], start + np.flatnonzero(kinds == kind))
+            for kind in set(kinds.tolist())
+        ]
+        kept = np.sort(np.concatenate([kept, *new]))
+        if len(kept) >= most:
+            break
+    return order[kept[:most]]
+
+
+def _unbeaten(xyxy: Array, winners: Array, waiting: Array) -> Array:
+    """Those of `waiting` that join `winners`. Each block's winners thin out all that still wait."""
+
+    def clash(first: Array, second: Array) -> Array:
+        return overlapping(xyxy.take(first, 0), xyxy.take(second, 0), SUPPRESSION_IOU)
+
+    added = []
+    while len(waiting):
+        if len(winners):
+            waiting = waiting[~clash(winners, waiting).any(0)]
+        block, waiting = waiting[:_BLOCK], waiting[_BLOCK:]
         within = clash(block, block) & _LATER[: len(block), : len(block)]
         beaten: Any = np.zeros(len(block), bool)
         for index in np.flatnonzero(within.any(1)).tolist():
             if not beaten[index]:
                 beaten |= within[index]
-        kept = np.concatenate([kept, block[~beaten]])
-        if len(kept) >= most:
-            break
-    return kept[:most]
+        added.append(winners := block[~beaten])
+    return np.concatenate(added)
 
 
 def _settle(candidates: Candidates, width: int, height: int, least_score: float) -> Found:

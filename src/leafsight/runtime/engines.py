@@ -29,7 +29,8 @@ def cores() -> int:
 
 def _threads() -> int:
     """One image has no work for many."""
-    return min(cores(), _MOST_THREADS, int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or _MOST_THREADS))
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return min(cores(), _MOST_THREADS, (asked.isdecimal() and int(asked)) or _MOST_THREADS)
 
 
 def import_onnxruntime() -> Any:

@@ -8,6 +8,7 @@ from lightning import Callback
 from leafsight.core.records import Photo
 from leafsight.modules.detector import Detector
 from leafsight.modules.loaders import photo_loader
+from leafsight.nets.fusing import fuse
 from leafsight.nets.interface import DetectionNetwork
 from leafsight.nets.store import load_network
 from leafsight.runtime.card import Card
@@ -18,5 +19,6 @@ def predict_with(callback: Callback, work: Workspace, model: Path, photos: Seque
     card = Card.read(model)
     net = load_network(model, card)
     assert isinstance(net, DetectionNetwork)
+    fuse(net, card.image_size)
     loader = photo_loader(photos, work.photos, card.image_size)
     work.predicting_trainer(callback).predict(Detector(net, card.classes), loader, return_predictions=False)
