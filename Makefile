@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/python train.py model=yolov5n strategy=hsrem hydra.run.dir=outputs/demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

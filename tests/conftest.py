@@ -11,6 +11,14 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker trains `learnt`, first, and runs all that needs it. The other tests stay with their file."""
+    items.sort(key=lambda item: "learnt" not in item.fixturenames)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("learnt" if "learnt" in item.fixturenames else item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")

@@ -121,7 +121,7 @@ def test_heat_gathers_on_the_lesions(model, learnt_data):
         (lambda card: card.pop("classes"), "damaged"),
         (lambda card: card["rule"].update(threshold=float("nan")), "damaged"),
         (lambda card: card["classes"].append("extra"), "not the weights of this model.json"),
-        (lambda card: card["architecture"].update(family="os.system"), "not the weights"),
+        (lambda card: card["architecture"].update(family="os.system"), "No installed package offers"),
     ],
 )
 def test_a_damaged_model_is_refused(learnt, tmp_path, change, message):

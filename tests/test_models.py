@@ -1,5 +1,6 @@
 """Every `model=`, and what the rival detectors must share with YOLO."""
 
+import json
 import shutil
 from importlib.resources import files
 
@@ -11,9 +12,15 @@ from helpers import leafsight, train
 import leafsight as package
 from leafsight.cli.overrides import check
 from leafsight.core.errors import LeafsightError
+from leafsight.data.dataset import load_dataset
 from leafsight.nets.families import build, count_parameters, outline
 from leafsight.nets.interface import Batch
+from leafsight.pipeline.cache import StageCache
 from leafsight.runtime.detection import find_boxes
+from leafsight.stages.fitting import TRAINING
+from leafsight.strategies.classifier import fit_classifier
+from leafsight.strategies.machine import machine_for
+from leafsight.strategies.run import Run
 
 MODELS = sorted(entry.name.removesuffix(".yaml") for entry in (files("leafsight.configs") / "model").iterdir())
 RIVALS = ["faster_rcnn_light", "ssd_light", "yolov3_light", "yolov4_light"]
@@ -39,15 +46,17 @@ def scene(boxes=((50.0, 10, 86, 40),)):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_trains_saves_reloads_and_diagnoses(model, handful, tmp_path):
-    strategy = "classifier" if settings_of(model).model.family == "classifier" else "baseline"
-    folders = (f"data.path={handful}", f"cache_dir={tmp_path / 'cache'}")
-    run = train(tmp_path, *folders, f"model={model}", f"strategy={strategy}", *SHORT)
-    shutil.rmtree(tmp_path / "cache")
-    said = [result.diagnosis for result in package.load(tmp_path).diagnose(handful / "test")]
-    confusion = run.summary["models"][strategy]["test"]["confusion"]
-    assert [said.count(name) for name in confusion["classes"]] == np.sum(confusion["counts"], 0).tolist()
-    assert run.summary["cost"]["parameters"] > 1e6 and run.summary["cost"]["latency_ms"] > 0
-    shutil.rmtree(tmp_path / "model")  # Together they would take gigabytes.
+    """The stage alone: a whole job opens its model seven times, which for the largest takes a minute."""
+    settings = settings_of(model, *SHORT)
+    run = Run(settings, load_dataset(handful), StageCache(tmp_path), machine_for(settings))
+    whole_photo = settings.model.family == "classifier"
+    folder = fit_classifier(run, model, settings.model) if whole_photo else run.train(model)
+    assert json.loads((run.trainings[model] / TRAINING).read_text())["samples"] >= len(run.data.train)
+    loaded = package.load(folder)
+    (result,) = loaded.diagnose(run.data.test[0].path)
+    assert result.diagnosis in run.data.classes.diagnoses and 0 <= result.confidence <= 1
+    assert loaded.card.architecture["parameters"] > 1e6 and loaded.card.architecture["family"] == settings.model.family
+    shutil.rmtree(folder)  # Together they would take gigabytes.
 
 
 @pytest.mark.parametrize(("model", "millions"), [("yolov3", 61.9), ("yolov4", 64.4)])
@@ -60,7 +69,11 @@ def test_published_parameter_counts(model, millions):
 def test_a_rival_follows_the_strategies(model, handful, cache, tmp_path):
     common = (f"data.path={handful}", f"cache_dir={cache}", f"model={model}", SMALL, *SHORT, "mining.confidence=0")
     assert "hsm" in train(tmp_path, *common, "strategy=hsrem").summary["trainings"]
-    assert "round 1" in train(tmp_path, *common).summary["trainings"]
+    summary = train(tmp_path, *common).summary
+    assert "round 1" in summary["trainings"] and min(summary["cost"].values()) > 0
+    said = [result.diagnosis for result in package.load(tmp_path).diagnose(handful / "test")]
+    confusion = summary["models"][summary["published"]]["test"]["confusion"]
+    assert [said.count(name) for name in confusion["classes"]] == np.sum(confusion["counts"], 0).tolist()
     assert leafsight("evaluate", tmp_path, handful).code == 0
     assert leafsight("diagnose", tmp_path, handful / "test", "--explain", tmp_path / "heat").code == 0
     assert len(list((tmp_path / "heat").rglob("*.jpg"))) == len(list(handful.glob("test/*/*")))

@@ -92,3 +92,8 @@ def test_help_does_not_import_torch(flags, tmp_path):
     command = [sys.executable, "-X", "importtime", ROOT / "train.py", *flags]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "image_size: auto" in result.stdout and "torch" not in result.stderr
+
+
+def test_showing_a_sweeps_settings_is_refused_plainly():
+    refused = leafsight("train", "-m", "seed=0,1", "--cfg", "job")
+    assert refused.code == 2 and "Leave out -m" in refused.err

@@ -26,7 +26,7 @@ def test_a_stage_runs_again_only_for_new_content_settings_or_code(tmp_path, monk
     cache.run("setting", copy, source, suffix="!")
     source.write_text("b")
     assert (cache.run("content", copy, source) / "copy").read_text() == "b"
-    monkeypatch.setattr(cache_module, "code_fingerprint", lambda: "upgraded")
+    monkeypatch.setattr(cache_module, "code_fingerprint", lambda package: "upgraded")
     cache.run("code", copy, source)
     assert [record.name for record in cache.records if record.cached] == ["moved"]
 

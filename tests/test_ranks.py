@@ -13,7 +13,8 @@ from leafsight.data.dataset import load_dataset
 from leafsight.launching.launcher import Launcher
 from leafsight.pipeline.cache import StageCache
 from leafsight.strategies.candidates import evidence
-from leafsight.strategies.run import Run, machine_for
+from leafsight.strategies.machine import machine_for
+from leafsight.strategies.run import Run
 from leafsight.tracking.tracker import Tracker
 
 # What srun does with a task count, on this one machine.
@@ -43,8 +44,8 @@ def test_two_ranks_mine_and_score_as_one_does(learnt, learnt_data, cache, tmp_pa
     baseline = cache / learnt.stage("baseline") / "model"
     for devices in (1, 2):
         (settings,) = check([f"trainer.devices={devices}", "trainer.accelerator=cpu"], False, None)
-        with Launcher(machine_for(settings), Tracker()) as launcher:
-            run = Run(settings, data, StageCache(tmp_path / str(devices), launcher))
+        with Launcher(machine := machine_for(settings), Tracker()) as launcher:
+            run = Run(settings, data, StageCache(tmp_path / str(devices), launcher), machine)
             mined = run.mine("mine", baseline)
             run.select("select", mined, learnt.folder / "model", dict.fromkeys(data.classes.diseases[:1], 100.0))
             results.append((mined, run.selections, evidence(run, "score", baseline, (1.0,), data.healthy)[0]))

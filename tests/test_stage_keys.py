@@ -11,6 +11,7 @@ from leafsight.cli.overrides import check
 from leafsight.core.settings import Settings, flattened
 from leafsight.data.dataset import load_dataset
 from leafsight.pipeline.cache import StageCache
+from leafsight.strategies.machine import machine_for
 from leafsight.strategies.run import Run
 
 (SETTINGS,) = check([*TINY, "data.batch_size=4"], False, None)
@@ -25,7 +26,11 @@ ELSEWHERE = ("pretrain.epochs", "trainer.num_nodes", "model.levels")
 def baseline(demo, tmp_path_factory):
     """The stage's folder. Only its name matters, so nothing is trained."""
     cache, data = StageCache(tmp_path_factory.mktemp("keys"), execute=lambda task: None), load_dataset(demo)
-    return lambda settings=SETTINGS, change=lambda data: data: Run(settings, change(data), cache).train("baseline")
+
+    def baseline(settings=SETTINGS, change=lambda data: data):
+        return Run(settings, change(data), cache, machine_for(settings)).train("baseline")
+
+    return baseline
 
 
 def nudged(keys):

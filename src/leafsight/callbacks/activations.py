@@ -8,6 +8,7 @@ from lightning import Callback, Trainer
 from pydantic import Field, PositiveFloat, validate_call
 from torch import Tensor
 
+from leafsight.callbacks.norm_silu import FusedNorms
 from leafsight.core.console import console
 from leafsight.methods.activations.choosing import choose_level
 from leafsight.methods.activations.compressor import Compressor
@@ -29,7 +30,7 @@ class ActivationCompression(Callback):
         self.level, self.bits, self.budget_gb, self.fused = level, bits, budget_gb, fused
         self.compressor: Compressor | None = None
         self._chosen = False
-        self._step = ExitStack()
+        self._step, self._uncompressed = ExitStack(), FusedNorms()
 
     def on_train_batch_start(self, trainer: Trainer, learner: Any, batch: Any, batch_idx: int) -> None:
         if not self._chosen:
@@ -41,6 +42,8 @@ class ActivationCompression(Callback):
                     defragment()
                 seed = hash((torch.initial_seed(), trainer.global_rank, trainer.global_step))
                 self.compressor = Compressor(level, learner.device, seed, self.fused, budget)
+            else:
+                self._uncompressed.on_train_start(trainer, learner)
         if self.compressor:
             self._step.enter_context(self.compressor.step(learner.net, batch[0]))
 
@@ -49,6 +52,9 @@ class ActivationCompression(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._step.close()
+
+    def on_train_end(self, *_: Any) -> None:
+        self._uncompressed.on_train_end()
 
     def on_exception(self, trainer: Trainer, learner: Any, exception: BaseException) -> None:
         self._step.close()

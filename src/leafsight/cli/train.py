@@ -60,6 +60,8 @@ def main() -> None:
     parser = get_args_parser()
     # Hydra wants the overrides in one run, and users put -m and --cfg anywhere.
     flags = parser.parse_intermixed_args(arguments)
+    if flags.multirun and (flags.cfg or flags.info):
+        parser.error("--cfg and --info show one job. Leave out -m, and give each key one value.")
     sys.argv[1:] = [argument for argument in arguments if argument not in flags.overrides] + flags.overrides
     working = not (flags.hydra_help or flags.info or flags.shell_completion or flags.help or flags.cfg)
     if working or (flags.overrides and (flags.help or flags.cfg)):

@@ -44,7 +44,7 @@ class Learner(LightningModule):
 
     def on_train_epoch_start(self) -> None:
         # Listed once: timm's own update walks both networks at every step, which takes longer than the arithmetic.
-        self._averaged_and_live = tuple(
+        self._averages, self._live = (
             [tensor for tensor in net.state_dict().values() if tensor.is_floating_point()]
             for net in (self.averaged, self.net)
         )
@@ -55,7 +55,7 @@ class Learner(LightningModule):
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         assert self.average
-        torch._foreach_lerp_(*self._averaged_and_live, 1 - self.average.get_decay(self.global_step))
+        torch._foreach_lerp_(self._averages, self._live, 1 - self.average.get_decay(self.global_step))
         check = batch_idx % _STEPS_BETWEEN_CHECKS == 0 or self.trainer.is_last_batch
         if check and not torch.stack(self.losses["loss"][-_STEPS_BETWEEN_CHECKS:]).isfinite().all():
             parts = [name for name, values in self.losses.items() if not torch.stack(values).isfinite().all()]

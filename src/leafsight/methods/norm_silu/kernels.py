@@ -4,6 +4,7 @@ A map is [lines, values]: a line is several pixels' channels, so that the inner 
 channels are. NumPy has no bfloat16, so uint16 holds its bits.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,16 @@ from numba.extending import overload
 
 from leafsight.core.boxes import Array
 
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "cache": True}
-_LOOPS_ALONE = {"numpy": False, "setitem": False, "comprehension": False}  # Only `prange` takes threads.
 _ONE, _LIMIT = np.float32(1), np.float32(32)
+
+
+def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    return njit(function, fastmath={"contract"}, error_model="numpy", cache=True, **options)
+
+
+def _threaded(function: Callable[..., None]) -> Callable[..., None]:
+    """Only `prange` takes threads."""
+    return _compiled(function, parallel={"numpy": False, "setitem": False, "comprehension": False})
 
 
 def take_threads(count: int) -> bool:
@@ -55,7 +63,7 @@ def _typed_write(line: Any, index: Any, value: Any) -> Any:
     return whole if line.dtype == types.float32 else rounded
 
 
-@njit(**_OPTIONS)
+@_compiled
 def _sigmoid(z: Any) -> Any:
     """From Padé's (3, 3) form of exp(z / 8), to within 1e-6. A loop that calls exp isn't vectorised."""
     z = min(max(z, -_LIMIT), _LIMIT)
@@ -67,7 +75,7 @@ def _sigmoid(z: Any) -> Any:
     return up / (up + down)
 
 
-@njit(**_OPTIONS)
+@_compiled
 def _total(sums: Array, channel: int, channels: int) -> float:
     total = 0.0
     for line in sums:
@@ -76,7 +84,7 @@ def _total(sums: Array, channel: int, channels: int) -> float:
     return total
 
 
-@njit(parallel=dict(_LOOPS_ALONE), **_OPTIONS)
+@_threaded
 def forward(
     x: Array,
     weight: Array,
@@ -120,7 +128,7 @@ def forward(
             _write(target, i, z * _sigmoid(z))
 
 
-@njit(parallel=dict(_LOOPS_ALONE), **_OPTIONS)
+@_threaded
 def backward(
     given: Array, x: Array, weight: Array, bias: Array, eps: float, moments: Array, parts: int, out: Array, own: Array
 ) -> None:
