@@ -92,6 +92,7 @@ def test_help_does_not_import_torch(flags, tmp_path):
     command = [sys.executable, "-X", "importtime", ROOT / "train.py", *flags]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "image_size: auto" in result.stdout and "torch" not in result.stderr
+    assert ("strategy: adapt, auto, baseline" in result.stdout) == ("--help" in flags)
 
 
 def test_showing_a_sweeps_settings_is_refused_plainly():

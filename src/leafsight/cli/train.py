@@ -13,6 +13,7 @@ from omegaconf import DictConfig
 
 from leafsight.cli.failures import as_plain_errors, plain_failures, show
 from leafsight.cli.overrides import CONFIGS, check, literal, quoted, sweep_folder
+from leafsight.cli.train_help import print_choices
 from leafsight.core.console import console
 from leafsight.core.errors import GateError, LeafsightError
 from leafsight.core.settings import Settings
@@ -69,6 +70,10 @@ def main() -> None:
             jobs = check(flags.overrides, flags.multirun, flags.config_dir)
             if working:
                 _check_files(jobs, flags.overrides)
+    if flags.help:
+        given = [] if flags.multirun else flags.overrides
+        print_choices(flags.config_dir)
+        sys.argv[1:] = ["--cfg", "job", *(["--config-dir", flags.config_dir] if flags.config_dir else []), *given]
     command, errors = f"{time.strftime('%Y-%m-%d-%H-%M-%S')}-{uuid.uuid4().hex[:4]}", []
 
     @hydra.main(f"pkg://{CONFIGS}", "config", version_base="1.3")

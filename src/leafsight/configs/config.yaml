@@ -40,10 +40,3 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:
     dir: outputs/${now:%Y-%m-%d}/sweep-${now:%H-%M-%S-%f}
-  help:
-    header: |
-      Train a plant-disease detector. Without data.path it uses generated demo data.
-
-        leafsight train data.path=beans/
-        leafsight train data.path=beans/ model=yolov5l6 strategy=hsrem
-        leafsight train -m data.path=beans/ strategy=hsrem selection.theta=3,6,9
