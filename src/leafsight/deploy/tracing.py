@@ -7,8 +7,6 @@ from copy import deepcopy
 from typing import Any
 
 import torch
-from timm.layers import Conv2dSame
-from timm.layers.padding import get_same_padding
 from torch import Tensor, nn
 
 from leafsight.core.errors import InputError
@@ -34,7 +32,11 @@ def prepared(net: Network, image_size: int) -> Network:
     net = deepcopy(net).to(memory_format=torch.contiguous_format)
     fuse(net, image_size)
 
-    def fix(name: str, layer: Conv2dSame, x: Tensor, _: Tensor) -> None:
+    def fix(name: str, layer: nn.Conv2d, x: Tensor, _: Tensor) -> None:
+        if type(layer).__name__ != "Conv2dSame":  # By name: importing timm would add a third to a YOLOv5's export.
+            return
+        from timm.layers.padding import get_same_padding
+
         rows, columns = map(get_same_padding, x.shape[2:], layer.kernel_size, layer.stride, layer.dilation)
         plain: Any = deepcopy(layer)
         plain.__class__ = nn.Conv2d
@@ -42,7 +44,7 @@ def prepared(net: Network, image_size: int) -> Network:
         padding = nn.ZeroPad2d((columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
         net.set_submodule(name, nn.Sequential(padding, plain))
 
-    with torch.no_grad(), watching(net, (Conv2dSame,), fix):
+    with torch.no_grad(), watching(net, (nn.Conv2d,), fix):
         net(example(net, image_size))
     return net.eval().requires_grad_(False)
 

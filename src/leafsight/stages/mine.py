@@ -15,9 +15,10 @@ SAMPLES = "hard_samples.json"
 
 
 @on_every_device
-def mine(out: Path, work: Workspace, model: Path, healthy: Sequence[Photo], miner: Part) -> None:
+def mine(out: Path, work: Workspace, model: Path, healthy: Sequence[Photo], miner: Part, precision: str) -> None:
+    """In the training's precision: its samples are trained on, and no figure is read from them."""
     callback = miner.build()
-    predict_with(callback, work, model, healthy)
+    predict_with(callback, work, model, healthy, precision)
     samples = gathered(callback.samples)
     if rank() == 0:
         write_json(out / SAMPLES, [asdict(sample) for sample in samples])

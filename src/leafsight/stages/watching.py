@@ -15,10 +15,12 @@ from leafsight.runtime.card import Card
 from leafsight.stages.workspace import Workspace
 
 
-def predict_with(callback: Callback, work: Workspace, model: Path, photos: Sequence[Photo]) -> None:
+def predict_with(
+    callback: Callback, work: Workspace, model: Path, photos: Sequence[Photo], precision: str = "32-true"
+) -> None:
     card = Card.read(model)
     net = load_network(model, card)
     assert isinstance(net, DetectionNetwork)
     fuse(net, card.image_size)
     loader = photo_loader(photos, work.photos, card.image_size)
-    work.predicting_trainer(callback).predict(Detector(net, card.classes), loader, return_predictions=False)
+    work.predicting_trainer(callback, precision).predict(Detector(net, card.classes), loader, return_predictions=False)

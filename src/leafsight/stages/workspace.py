@@ -45,10 +45,10 @@ class Workspace:
     def device(self) -> str:
         return self.machine.device
 
-    def predicting_trainer(self, callback: Callback) -> Trainer:
+    def predicting_trainer(self, callback: Callback, precision: str) -> Trainer:
         """Each rank predicts on its own."""
         devices = [rank() % self.machine.devices] if self.device == "cuda" else 1
-        return self._trainer([callback], devices=devices)
+        return self._trainer([callback], devices=devices, precision=precision)
 
     def fitting_trainer(self, callbacks: Sequence[Callback], plan: Plan) -> Trainer:
         machine = self.machine

@@ -146,7 +146,8 @@ class Run:
         return self.trainings[name] / MODEL
 
     def mine(self, name: str, model: Path, miner: Part | None = None) -> list[HardSample]:
-        folder = self.cache.run(name, mine, self.work(), model, self.data.healthy, miner or self.miner)
+        miner = miner or self.miner
+        folder = self.cache.run(name, mine, self.work(), model, self.data.healthy, miner, self.machine.precision)
         self.mined[name] = read_samples(folder)
         console.print(f"{name}: {len(self.mined[name])} of {len(self.data.healthy)} healthy photos")
         return self.mined[name]
