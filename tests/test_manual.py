@@ -18,9 +18,8 @@ WITH_COMMANDS = [page for page in PAGES if commands(page) and Path(page).stem no
 ALWAYS = ("trainer.max_epochs=1", "data.image_size=64", "model.weights=none")
 BESIDE = {  # What shortens a command that has this in it.
     "model=yolov5l6": ("model.width=0.25", "model.depth=0.33"),
-    "strategy=compress": ("budget.max_drop=100", "sparsity.rate=0", "pruning.refit=false"),
-    "distill.temperature": ("export=none",),
-    "budget.latency_ms": ("export=onnx", "export.int8=false"),
+    "strategy=compress": ("budget.max_drop=100", "sparsity.rate=0", "pruning.refit=false", "export=none"),
+    "n_jobs": ("hydra.launcher.n_jobs=1",),
     "search.trials": ("search.trials=2",),
     "logger=wandb": ("logger.wandb.offline=true",),
     "actnn=": ("actnn.fused=false",),
@@ -87,7 +86,8 @@ def test_the_python_example_prints_a_line_a_photo(home, capsys):
 
 def test_every_link_leads_to_a_file_and_a_heading():
     for page in (ROOT / name for name in PAGES):
-        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        prose = "".join(page.read_text().split("```")[::2])
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             if anchor:
