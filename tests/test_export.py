@@ -106,6 +106,17 @@ def test_commands_take_a_bundle_without_torch_or_telemetry(exported, learnt_data
     assert done.returncode == 0 and "macro-F1" in done.stdout, done.stderr
 
 
+def test_a_process_outlives_a_signal_after_closing_openvino_bundles(exported):
+    program = (
+        "import gc, signal, sys, leafsight;"
+        "first, second = leafsight.load(sys.argv[1]), leafsight.load(sys.argv[1]);"
+        "del first; gc.collect(); del second; gc.collect();"
+        "signal.signal(signal.SIGINT, lambda *_: print('handled')); signal.raise_signal(signal.SIGINT)"
+    )
+    done = subprocess.run([sys.executable, "-c", program, exported("openvino")], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "handled\n"), done.stderr
+
+
 def assert_end_to_end_agrees(bundle, photos):
     session = import_onnxruntime().InferenceSession((bundle / "diagnose.onnx").read_bytes())
     names = json.loads(session.get_modelmeta().custom_metadata_map["diagnoses"])

@@ -13,7 +13,7 @@ from helpers import TINY, leafsight, train
 from leafsight.callbacks import resuming
 
 EPOCHS = 12
-LOADERS = "data.workers=1"  # Only in commands of their own: the tests' process holds too many runtimes to fork.
+LOADERS = "data.workers=1"
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from leafsight.deploy.tracing import Exported, example, quietly
 from leafsight.methods.quantisation import Range, integer_weights
 from leafsight.nets.interface import Network
 from leafsight.nets.yolo import Yolo
-from leafsight.runtime.engines import FILES, import_onnxruntime, import_openvino
+from leafsight.runtime.engines import FILES, import_onnxruntime, import_openvino, openvino_core
 
 OPSET = 18
 SAFE_WEIGHT = 63  # Without VNNI, x86 adds two products in 16 bits, and larger weights would saturate it.
@@ -27,12 +27,11 @@ def write_onnx(net: Network, image_size: int, layers: Sequence[Layer], folder: P
 
 
 def write_openvino(net: Network, image_size: int, layers: Sequence[Layer], folder: Path) -> None:
-    openvino = import_openvino()
     graph = _quantised(_float_graph(net, image_size), layers, throughout=False)
-    model = openvino.Core().read_model(graph.SerializeToString())
+    model = openvino_core().read_model(graph.SerializeToString())
     # Folded now, the graph has a third of the nodes, and every start compiles it that much sooner.
     import_module("openvino._offline_transformations").apply_moc_transformations(model, False)
-    openvino.save_model(model, folder / FILES["openvino"][0], compress_to_fp16=False)
+    import_openvino().save_model(model, folder / FILES["openvino"][0], compress_to_fp16=False)
 
 
 def _float_graph(net: Network, image_size: int) -> ModelProto:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,12 @@ def import_openvino() -> Any:
     return openvino
 
 
+@cache
+def openvino_core() -> Any:
+    """One a process. Each swaps in a signal stack, and after two end out of order the next signal is fatal."""
+    return import_openvino().Core()
+
+
 def onnx_engine(folder: Path) -> Engine:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
@@ -88,7 +95,7 @@ def ncnn_engine(folder: Path) -> Engine:
 
 def openvino_engine(folder: Path) -> Engine:
     """A network of fixed shape runs faster and takes time to compile, so a shape earns one by coming often."""
-    core = import_openvino().Core()
+    core = openvino_core()
     model = core.read_model(*(folder / name for name in FILES["openvino"]))
     options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _threads(), "ENABLE_CPU_PINNING": False}
     uses: Counter[tuple[int, ...]] = Counter()
