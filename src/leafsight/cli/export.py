@@ -7,14 +7,16 @@ from leafsight.cli.evaluate import in_model_classes
 from leafsight.core.console import console
 from leafsight.core.errors import InputError, LeafsightError, suggest
 from leafsight.core.records import Classes, Photo
-from leafsight.data.dataset import load_dataset, manifest_for
-from leafsight.data.demo import write_demo
+from leafsight.data.dataset import load_dataset, load_scored_roles, manifest_for
+from leafsight.data.demo import DISEASES, write_role
 from leafsight.data.photo_cache import PhotoCache
 from leafsight.pipeline.publish import bundle_destination, check_replaceable, publish
 from leafsight.report.table import print_exports
 from leafsight.report.wording import export_failure
 from leafsight.runtime.card import Card, model_folder
 from leafsight.runtime.engines import FILES
+
+_GENERATED_PHOTOS = 5
 
 
 def export_model(model: Path, format: str, out: Path, int8: bool, data: Path | None, end_to_end: bool) -> None:
@@ -58,9 +60,9 @@ def export_model(model: Path, format: str, out: Path, int8: bool, data: Path | N
 def _photos(data: Path | None, classes: Classes, scratch: Path) -> tuple[list[Photo], dict[str, list[Photo]]]:
     """Those to calibrate on, and those to compare on. `test` is never read for either."""
     if data is None:
-        scratch.mkdir()
-        write_demo(scratch, 24)
-        return [], {"generated": load_dataset(scratch).val}
+        write_role(scratch, "val", _GENERATED_PHOTOS)
+        _, alone, _ = load_scored_roles(scratch, Classes(DISEASES))  # A folder with one split is read as `test`.
+        return [], {"generated": alone["test"]}
     dataset = load_dataset(data)
     for note in dataset.notes:
         console.print(f"Note: {note}", style="yellow")

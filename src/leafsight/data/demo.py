@@ -39,29 +39,35 @@ class Farm:
 def write_demo(out: Path, photos: int) -> None:
     """`photos` is the size of `train`. The other roles follow from it."""
     farms = [("photo", "farm")]
-    for number, (role, share) in enumerate(_SHARES.items()):
-        boxed = role in ("train", "val")
-        labels = DISEASES if boxed else (HEALTHY,) if role == "healthy" else (*DISEASES, HEALTHY)
-        for index in range(round(photos * share)):
-            rng = np.random.default_rng([1, number, index])
-            label, farm = labels[index % len(labels)], int(rng.choice(_FARMS[role]))
-            marks = rng.integers(1, 4) if label == HEALTHY else 0 if boxed else rng.integers(2)
-            pixels, boxes = draw_leaf(Farm.numbered(farm), label, int(marks), rng)
-            folder = f"images/{role}" if boxed else role if role == "healthy" else f"{role}/{label}"
-            name = f"{folder}/{index:04}.jpg"
-            (out / folder).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(pixels).save(out / name, quality=92)
-            farms.append((name, f"farm {farm + 1}"))
-            if boxed:
-                lines = [" ".join([str(DISEASES.index(label)), *(f"{value:.5f}" for value in box)]) for box in boxes]
-                (out / "labels" / role).mkdir(parents=True, exist_ok=True)
-                (out / "labels" / role / f"{index:04}.txt").write_text("\n".join(lines) + "\n")
+    for role, share in _SHARES.items():
+        farms += write_role(out, role, round(photos * share))
     with (out / "farms.csv").open("w", newline="") as file:
         csv.writer(file).writerows(farms)
     (out / "data.yaml").write_text(
         f"names: [{', '.join(DISEASES)}]\ntrain: images/train\nval: images/val\n"
         "healthy: healthy\nselect: select\ntest: test\nfarms: farms.csv\n"
     )
+
+
+def write_role(out: Path, role: str, count: int) -> list[tuple[str, str]]:
+    """Returns each photo's name and farm."""
+    boxed, farms = role in ("train", "val"), []
+    labels = DISEASES if boxed else (HEALTHY,) if role == "healthy" else (*DISEASES, HEALTHY)
+    for index in range(count):
+        rng = np.random.default_rng([1, list(_SHARES).index(role), index])
+        label, farm = labels[index % len(labels)], int(rng.choice(_FARMS[role]))
+        marks = rng.integers(1, 4) if label == HEALTHY else 0 if boxed else rng.integers(2)
+        pixels, boxes = draw_leaf(Farm.numbered(farm), label, int(marks), rng)
+        folder = f"images/{role}" if boxed else role if role == "healthy" else f"{role}/{label}"
+        name = f"{folder}/{index:04}.jpg"
+        (out / folder).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(out / name, quality=92)
+        farms.append((name, f"farm {farm + 1}"))
+        if boxed:
+            lines = [" ".join([str(DISEASES.index(label)), *(f"{value:.5f}" for value in box)]) for box in boxes]
+            (out / "labels" / role).mkdir(parents=True, exist_ok=True)
+            (out / "labels" / role / f"{index:04}.txt").write_text("\n".join(lines) + "\n")
+    return farms
 
 
 def draw_leaf(farm: Farm, label: str, marks: int, rng: Generator) -> tuple[Array, list[Array]]:
