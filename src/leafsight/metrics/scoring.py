@@ -9,11 +9,12 @@ import numpy as np
 
 from leafsight.core.boxes import Array, Boxes
 from leafsight.core.console import progress_bar
+from leafsight.core.hoard import Hoard
 from leafsight.core.records import Classes, Photo
 from leafsight.metrics.detection import detection_scores, map50, match
 from leafsight.metrics.diagnosis import accuracy, confusion, diagnosis_scores, macro_f1
 from leafsight.metrics.intervals import interval, resampled_by
-from leafsight.runtime.model import CHUNK, Model
+from leafsight.runtime.model import CHUNK, Evidence, Model
 from leafsight.runtime.rule import ERROR_RATE
 
 
@@ -25,11 +26,11 @@ def look_at(
     model: Model, photos: Sequence[Photo], read: Callable[[Sequence[Photo], int], list[Array]]
 ) -> tuple[Array, list[Boxes]]:
     """Each photo's scores for the rule, and its boxes."""
+    hoard = Hoard[Evidence]()
     with progress_bar() as bar:
-        starts = bar.track(range(0, len(photos), CHUNK), description="Diagnosing")
-        seen = [
-            each for start in starts for each in model.look(read(photos[start : start + CHUNK], model.reading_size))
-        ]
+        for start in bar.track(range(0, len(photos), CHUNK), description="Diagnosing"):
+            hoard.extend(model.look(read(photos[start : start + CHUNK], model.reading_size)))
+    seen = hoard.take()
     return np.stack([each.scores for each in seen]), [each.boxes for each in seen]
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from leafsight.core.boxes import Array, Boxes
+from leafsight.core.hoard import Hoard
 from leafsight.core.records import Classes
 from leafsight.core.settings import LossSettings, OptimizerSettings
 from leafsight.metrics.detection import detection_scores, match
@@ -35,8 +36,7 @@ class Detector(Learner):
         super().__init__(net, optimizer, frozen)
         self.classes, self.loss = classes, loss
         self.least_score = LOWEST_SCORE  # Fainter boxes are not sought.
-        self.boxed: list[tuple[Boxes, Boxes]] = []
-        self.on_healthy: list[Found] = []
+        self.boxed, self.on_healthy = Hoard[tuple[Boxes, Boxes]](), Hoard[Found]()
 
     def training_step(self, batch: Batch) -> Tensor:
         return self.minimise(self.net.loss(batch, self.loss))
@@ -60,20 +60,17 @@ class Detector(Learner):
         return Rule().decide(by_diagnosis(np.stack([each.places for each in found])[:, None], self.classes))[0]
 
     def validation_step(self, batch: PhotoBatch) -> None:
-        for photo, found in zip(batch.photos, self.predict_step(batch), strict=True):
-            if photo.boxes is None:
-                self.on_healthy.append(found)
-            else:
-                self.boxed.append((found.boxes, photo.boxes))
+        seen = list(zip(self.predict_step(batch), (photo.boxes for photo in batch.photos), strict=True))
+        self.boxed.extend((found.boxes, truth) for found, truth in seen if truth is not None)
+        self.on_healthy.extend(found for found, truth in seen if truth is None)
 
     def on_validation_epoch_end(self) -> None:
-        found, truth = zip(*gathered(self.boxed), strict=True)
+        found, truth = zip(*gathered(self.boxed.take()), strict=True)
         scores = detection_scores(match(found, truth, len(self.classes.names)), self.classes.names)
         figures = {f"val/{name}": scores[name] for name in ("map50", "map50_95", "precision", "recall")}
         figures[FITNESS] = (scores["map50"] + scores["map50_95"]) / 2
-        if on_healthy := gathered(self.on_healthy):
+        if on_healthy := gathered(self.on_healthy.take()):
             alarms = 100 * float(np.mean(self.diagnoses(on_healthy) < len(self.classes.diseases)))
             figures["val/false_alarms"] = alarms
             figures[FITNESS] -= _FALSE_ALARM_COST * alarms
         self.log_dict(figures)
-        self.boxed, self.on_healthy = [], []

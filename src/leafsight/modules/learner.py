@@ -1,7 +1,7 @@
 """What detectors and classifiers share in training: the optimiser, its schedule and the weight average."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,7 +29,8 @@ class Learner(LightningModule):
         if self.average:
             self.average.requires_grad_(False)
         self.frozen = list(frozen)
-        self.losses: dict[str, list[Tensor]] = defaultdict(list)
+        self.loss_sums: dict[str, Tensor] = {}  # Not lists: a tensor kept from each step would break up the heap.
+        self.loss_counts: Counter[str] = Counter()
 
     @property
     def averaged(self) -> Any:
@@ -39,7 +40,8 @@ class Learner(LightningModule):
     def minimise(self, parts: dict[str, Tensor]) -> Tensor:
         total = torch.stack(list(parts.values())).sum()
         for name, value in {**parts, "loss": total}.items():
-            self.losses[name].append(value.detach())
+            self.loss_sums[name] = self.loss_sums.get(name, 0) + value.detach().float()
+            self.loss_counts[name] += 1
         return total
 
     def on_train_epoch_start(self) -> None:
@@ -48,7 +50,8 @@ class Learner(LightningModule):
             [tensor for tensor in net.state_dict().values() if tensor.is_floating_point()]
             for net in (self.averaged, self.net)
         )
-        self.losses.clear()
+        self.loss_sums.clear()
+        self.loss_counts.clear()
         self.net.train()
         for layer in self.frozen:
             layer.eval()
@@ -57,15 +60,15 @@ class Learner(LightningModule):
         assert self.average
         torch._foreach_lerp_(self._averages, self._live, 1 - self.average.get_decay(self.global_step))
         check = batch_idx % _STEPS_BETWEEN_CHECKS == 0 or self.trainer.is_last_batch
-        if check and not torch.stack(self.losses["loss"][-_STEPS_BETWEEN_CHECKS:]).isfinite().all():
-            parts = [name for name, values in self.losses.items() if not torch.stack(values).isfinite().all()]
+        if check and not self.loss_sums["loss"].isfinite():
+            parts = [name for name, total in self.loss_sums.items() if not total.isfinite()]
             raise LeafsightError(
                 f"Training diverged in epoch {self.current_epoch + 1}: not finite ({', '.join(parts)}). "
                 "Lower optimizer.lr, or try trainer.precision=32-true."
             )
 
     def on_validation_epoch_start(self) -> None:
-        self.log_dict({f"train/{name}": torch.stack(values).mean() for name, values in self.losses.items()})
+        self.log_dict({f"train/{name}": total / self.loss_counts[name] for name, total in self.loss_sums.items()})
 
     def configure_optimizers(self) -> Any:
         settings = self.settings
