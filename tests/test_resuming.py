@@ -13,19 +13,17 @@ from helpers import TINY, leafsight, train
 from leafsight.callbacks import resuming
 
 EPOCHS = 12
-LOADERS = "data.workers=1"
 
 
 @pytest.fixture(scope="module")
 def command(demo):
-    return (f"data.path={demo}", *TINY, "strategy=baseline", f"trainer.max_epochs={EPOCHS}")
+    return (f"data.path={demo}", *TINY, "strategy=baseline", f"trainer.max_epochs={EPOCHS}", "data.workers=1")
 
 
 @pytest.fixture(scope="module")
 def undisturbed(command, tmp_path_factory):
     folder = tmp_path_factory.mktemp("undisturbed")
-    finish(*command, LOADERS, f"cache_dir={folder / 'cache'}", f"hydra.run.dir={folder}")
-    return folder
+    return train(folder, *command, f"cache_dir={folder / 'cache'}")
 
 
 def weights(folder):
@@ -39,15 +37,8 @@ def start(*overrides):
     )
 
 
-def finish(*overrides):
-    process = start(*overrides)
-    said = process.communicate()[1]
-    assert process.returncode == 0, said
-    return said
-
-
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_weights(command, undisturbed, tmp_path):
-    overrides, said = (*command, LOADERS, f"cache_dir={tmp_path / 'cache'}"), ""
+    overrides, said = (*command, f"cache_dir={tmp_path / 'cache'}"), ""
     for stop, code in ((signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)):
         with start(*overrides, f"hydra.run.dir={tmp_path}") as process:
             lines = (line for line in process.stderr if "photos/s" in line)
@@ -56,9 +47,9 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_weights(command
             os.killpg(process.pid, stop) if stop == signal.SIGKILL else process.send_signal(stop)
             said += process.stderr.read()
         assert process.returncode == code and not (tmp_path / "model").exists(), said
-    last = finish(*overrides, f"hydra.run.dir={tmp_path}")
-    assert "going on after epoch" in last and "baseline 1/" not in last and "Traceback" not in said
-    assert weights(tmp_path) == weights(undisturbed)
+    result = leafsight("train", *overrides, f"hydra.run.dir={tmp_path}")
+    assert "going on after epoch" in result.err and "baseline 1/" not in result.err and "Traceback" not in said
+    assert weights(tmp_path) == weights(undisturbed.folder)
     assert len((tmp_path / "logs/baseline.csv").read_text().splitlines()) == 1 + EPOCHS
     assert not list(tmp_path.rglob("checkpoint.pt"))
 
